@@ -1,0 +1,1 @@
+"""The matrix interface: storage, implicit centring and weighting, partialling out."""

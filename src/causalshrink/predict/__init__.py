@@ -1,0 +1,1 @@
+"""Shrinkage predictors with scikit-learn's interface."""

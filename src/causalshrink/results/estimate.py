@@ -1,0 +1,148 @@
+"""The record that every estimator returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from causalshrink.arrays import Floats
+from causalshrink.errors import check_number, listing
+from causalshrink.inference.sets import ConfidenceSet
+from causalshrink.results.records import SampleInfo, Step
+from causalshrink.results.summary import Summary, layout, number, p_value, sample_facts
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """Estimates with their covariance, and how they were reached.
+
+    Attributes
+    ----------
+    method : The estimator's name.
+    outcome : The outcome's name.
+    names : The names of the estimated coefficients.
+    vcov_type : The covariance's short name, such as "HC3".
+    vcov_description : The covariance in words, with any correction or approximation used.
+    sample : The rows, clusters, effects and weights used.
+    penalty : The penalty rule in words, if there is one.
+    steps : Each lasso, by what it fitted.
+    selected : Names chosen by any lasso step.
+    selection : For each role that a lasso chose from ("controls", "instruments"), how many columns
+        were selected and how many were offered.
+    statistics : Further figures that belong in a table, by label.
+    notes : What a reader must know about the method.
+    warnings : The message of every warning raised during the fit.
+    """
+
+    method: str
+    outcome: str
+    names: tuple[str, ...]
+    _estimates: Floats
+    _covariance: Floats
+    _df: Floats
+    vcov_type: str
+    vcov_description: str
+    sample: SampleInfo
+    penalty: str | None = None
+    steps: dict[str, Step] = field(default_factory=dict)
+    selected: list[str] = field(default_factory=list)
+    selection: dict[str, tuple[int, int]] = field(default_factory=dict)
+    statistics: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def _series(self, values: Floats, name: str) -> pd.Series:
+        return pd.Series(values, index=list(self.names), name=name, copy=True)
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates."""
+        return self._series(self._estimates, "estimate")
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._series(np.sqrt(np.diag(self._covariance)), "std_error")
+
+    @property
+    def df(self) -> pd.Series:
+        """Degrees of freedom of each t statistic; infinite where the normal is used."""
+        return self._series(self._df, "df")
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """Estimates over their standard errors."""
+        return (self.params / self.bse).rename("statistic")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for a zero coefficient."""
+        return self._series(2 * special.stdtr(self._df, -np.abs(self.tvalues.to_numpy())), "p_value")
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.sample.nobs
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates."""
+        return pd.DataFrame(self._covariance, index=list(self.names), columns=list(self.names), copy=True)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals of level 1 − alpha, in the columns `lower` and `upper`."""
+        check_number("alpha", alpha, 0, 1, strict=True)
+        return self._interval(special.stdtrit(self._df, 1 - alpha / 2))
+
+    def _interval(self, critical: Floats) -> pd.DataFrame:
+        margin = critical * np.sqrt(np.diag(self._covariance))
+        ends = {"lower": self._estimates - margin, "upper": self._estimates + margin}
+        return pd.DataFrame(ends, index=list(self.names))
+
+    def unbounded_sets(self, alpha: float = 0.05) -> dict[str, ConfidenceSet]:
+        """Coefficients that the data do not bound. Reports show these sets in place of an estimate."""
+        return {}
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row a coefficient: estimate, standard error, statistic, p-value and interval."""
+        columns = [self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha)]
+        return pd.concat(columns, axis=1).rename_axis("term")
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The estimates, sample, covariance, penalty and selections as text."""
+        title = f"{self.method}: {self.outcome}"
+        return layout(title, self._rows(alpha), self._facts(alpha), self.notes, self.warnings)
+
+    def _rows(self, alpha: float) -> list[list[str]]:
+        unbounded = self.unbounded_sets(alpha)
+        rows = [["", "Estimate", "Std. error", "t", "p", f"{100 * (1 - alpha):g}% interval"]]
+        for name, estimate, error, t, p, lower, upper in self.tidy(alpha).itertuples():
+            if name in unbounded:
+                rows.append([name, "not identified", "", "", "", unbounded[name].describe(number)])
+            else:
+                interval = f"[{number(lower)}, {number(upper)}]"
+                rows.append([name, number(estimate), number(error), f"{t:.2f}", p_value(p), interval])
+        return rows
+
+    def _facts(self, alpha: float) -> list[tuple[str, str]]:
+        facts = [*sample_facts(self.sample), ("Covariance", self.vcov_description + self._reference())]
+        if self.penalty:
+            facts.append(("Penalty", self.penalty))
+        for label, step in self.steps.items():
+            chosen = f": {listing(step.selected, 20)}" if step.selected else ""
+            cycle = ", sets cycled" if step.cycled else ""
+            count = f"{len(step.selected):,} of {step.candidates:,} selected"
+            facts.append((f"Lasso: {label}", f"{count} (λ = {number(step.penalty)}{cycle}){chosen}"))
+        return facts + [(label, number(value)) for label, value in self.statistics.items()]
+
+    def _reference(self) -> str:
+        if not np.isfinite(self._df).any():
+            return ""
+        ends = dict.fromkeys(f"{round(df, 1):,.10g}" for df in (self._df.min(), self._df.max()))
+        return f"; t with {' to '.join(ends)} degrees of freedom"
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,1 @@
+"""The one place where user input becomes an estimation sample."""

@@ -1,0 +1,1 @@
+"""Seeded designs with a known truth."""

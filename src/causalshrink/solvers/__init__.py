@@ -1,0 +1,1 @@
+"""Penalised least squares and logit on a design."""
