@@ -1,6 +1,7 @@
 """The record that every estimator returns."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -84,6 +85,16 @@ class Result:
     def nobs(self) -> int:
         """The number of rows used."""
         return self.sample.nobs
+
+    @property
+    def model(self) -> SimpleNamespace:
+        """The names, where statsmodels' `summary_col` and maketables look for them."""
+        return SimpleNamespace(endog_names=self.outcome, exog_names=list(self.names))
+
+    @property
+    def cov_type(self) -> str:
+        """statsmodels' word for `vcov_type`."""
+        return self.vcov_type
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the estimates."""
