@@ -11,3 +11,7 @@ from .errors import WeakInstrumentWarning as WeakInstrumentWarning
 from .results.estimate import Result as Result
 
 __version__: str
+from .report.markup import Raw as Raw
+from .report.models import published as published
+from .report.table import Table as Table
+from .report.table import table as table

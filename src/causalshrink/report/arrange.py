@@ -1,0 +1,176 @@
+"""From lists and nested dicts of results to blocks of models in named columns."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from causalshrink.errors import InputError, listing, suggestion
+from causalshrink.report.markup import as_text, compose
+from causalshrink.report.models import UNNAMED, Model, library, read
+
+# A column's names, outermost first. An integer is the position of a result that was given no name.
+Key = tuple[str | int, ...]
+Pattern = str | re.Pattern[str]
+Patterns = Pattern | Iterable[Pattern] | None
+INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Models that stand side by side: a panel or, with estimators in rows, one row of a panel."""
+
+    panel: str | None
+    row: str | None
+    models: dict[Key, Model]
+
+
+def flatten(results: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Each result with the names that lead to it. None leaves its place empty."""
+    if library(results) == "pyfixest" and hasattr(results, "to_list"):
+        results = results.to_list()
+    if isinstance(results, Mapping):
+        for name, inner in results.items():
+            yield from flatten(inner, (*key, *map(as_text, name if isinstance(name, tuple) else [name])))
+    elif isinstance(results, Sequence | Iterator | type({}.values())) and not isinstance(
+        results, str | bytes
+    ):
+        for position, inner in enumerate(results):
+            yield from flatten(inner, (*key, position))
+    elif results is not None:
+        yield key or (0,), results
+
+
+def _unique(pairs: Iterable[tuple[Key, Any]]) -> dict[Key, Any]:
+    found: dict[Key, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise InputError(f"Two results claim the place {listing(key)}; give them different names.")
+        found[key] = value
+    if not found:
+        raise InputError("results is empty; give at least one fitted result.")
+    return found
+
+
+def in_columns(results: Any, alpha: float, panel: str | None = None) -> list[Block]:
+    """One block, with a column for each result."""
+    return [Block(panel, None, {key: read(fit, alpha) for key, fit in _unique(flatten(results)).items()})]
+
+
+def in_rows(results: Any, alpha: float, panel: str | None = None) -> list[Block]:
+    """A block for each outermost name. Methods and outcomes stand in for names not given."""
+    rows: dict[str, list[tuple[Key, Model]]] = {}
+    for (row, *key), model in in_columns(results, alpha)[0].models.items():
+        names = tuple(name for name in key if isinstance(name, str))
+        column = names or ((model.outcome,) if model.outcome else tuple(key) or (0,))
+        rows.setdefault(row if isinstance(row, str) else model.method, []).append((column, model))
+    return [Block(panel, row, _unique(models)) for row, models in rows.items()]
+
+
+def in_stages(results: Any, alpha: float) -> list[Block]:
+    """First stages above second stages. A result without a first stage appears below only."""
+    fits = _unique(flatten(results))
+    second = {key: read(fit, alpha) for key, fit in fits.items()}
+    first = {
+        key: replace(read(stage, alpha), method=second[key].method)
+        for key, fit in fits.items()
+        if (stage := _first_stage(fit)) is not None
+    }
+    if not first:
+        raise InputError(
+            "first_stage=True, but no result has a first stage. Give IV results, or build the stages with panels=."
+        )
+    return [Block("First stage", None, first), Block("Second stage", None, second)]
+
+
+def _first_stage(fit: Any) -> Any:
+    if library(fit) == "pyfixest":
+        return getattr(fit, "_model_1st_stage", None)
+    stage = getattr(fit, "first_stage", None)
+    if stage is None or library(fit) != "linearmodels":
+        return stage
+    stages = list(stage.individual.values())
+    if len(stages) > 1:
+        raise InputError("first_stage=True needs one endogenous regressor; build the stages with panels=.")
+    return stages[0] if stages else None
+
+
+def column_keys(blocks: list[Block]) -> list[Key]:
+    """The columns in the order of the fullest block, with those under one header kept together."""
+    fullest = sorted(blocks, key=lambda block: -len(block.models))
+    keys = list(dict.fromkeys(key for block in fullest for key in block.models))
+    if all(isinstance(name, int) for key in keys for name in key):
+        return sorted(keys)
+    first: dict[Key, int] = {}
+    for key in keys:
+        for depth in range(len(key)):
+            first.setdefault(key[: depth + 1], len(first))
+    return sorted(keys, key=lambda key: [first[key[: depth + 1]] for depth in range(len(key))])
+
+
+def matching(argument: str, patterns: Patterns, names: list[str]) -> list[str]:
+    """The names that the patterns pick, in the patterns' order."""
+    if patterns is None:
+        return []
+    picked: list[str] = []
+    for pattern in (
+        patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
+    ):
+        if isinstance(pattern, re.Pattern):
+            found = list(filter(pattern.search, names))
+        elif str(pattern) in names:
+            found = [str(pattern)]
+        else:
+            found = [name for name in names if _fits(name, str(pattern).split("*"))]
+        if not found:
+            raise InputError(
+                f"{argument}={pattern!r} matches nothing; the names are {listing(names)}."
+                + suggestion(pattern, names)
+            )
+        picked += found
+    return list(dict.fromkeys(picked))
+
+
+def _fits(name: str, pieces: list[str]) -> bool:
+    # fnmatch would read the brackets in a name such as C(state)[T.2] as a set of characters.
+    return re.fullmatch(".*".join(map(re.escape, pieces)), name, re.DOTALL) is not None
+
+
+def choose_terms(
+    blocks: list[Block], keep: Patterns, drop: Patterns, order: Patterns, labels: Mapping[str, str]
+) -> tuple[list[Block], list[str]]:
+    """Keep, drop and relabel the coefficients. Returns the new blocks, and the labels in order."""
+    names = list(dict.fromkeys(n for b in blocks for m in b.models.values() for n in m.coefficients))
+    names = sorted((name for name in names if name != UNNAMED), key=lambda n: n in (INTERCEPT, "const"))
+    kept = names if keep is None else matching("keep", keep, names)
+    shown = set(kept) - set(matching("drop", drop, names))
+    if names and not shown:
+        raise InputError(f"keep= and drop= leave no coefficient to show; the names are {listing(names)}.")
+    labels = {"const": labels.get(INTERCEPT, INTERCEPT), **labels}
+    label = {name: labels.get(name, name) for name in matching("order", order, names) + kept if name in shown}
+    return [_relabel(block, label) for block in blocks], list(dict.fromkeys([*label.values(), "Estimate"]))
+
+
+def _relabel(block: Block, label: dict[str, str]) -> Block:
+    terms = [[label[name] for name in m.coefficients if name in label] for m in block.models.values()]
+    beside = list(dict.fromkeys(term for model in terms for term in model))
+    if any(UNNAMED in model.coefficients for model in block.models.values()):
+        # In a row of estimators the outcomes may each have their own treatment.
+        if len(beside) > 1 and (block.row is None or max(map(len, terms)) > 1):
+            raise InputError(
+                f"A published figure has no name and could belong to {listing(beside)}. "
+                "Give cs.published(..., name=), or keep= one coefficient."
+            )
+        label = {**label, UNNAMED: beside[0] if beside else "Estimate"}
+    models = {}
+    for key, model in block.models.items():
+        shown = [(label[name], value) for name, value in model.coefficients.items() if name in label]
+        if len(dict(shown)) < len(shown):
+            raise InputError("labels gives two coefficients of one model the same label; make them differ.")
+        models[key] = replace(model, coefficients=dict(shown))
+    return replace(block, models=models)
+
+
+def joined(names: Iterable[str], separator: str) -> str:
+    """The names that are not empty, with a separator between them."""
+    return compose(*[part for name in names if name for part in (separator, name)][1:])

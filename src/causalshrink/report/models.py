@@ -1,0 +1,279 @@
+"""One record of what a table or plot needs from a result, whichever library fitted it."""
+
+import math
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from causalshrink.errors import InputError, check_count, check_number
+from causalshrink.inference.sets import ConfidenceSet
+from causalshrink.results.estimate import Result
+
+FIRST_STAGE_F = "First-stage F"
+R_SQUARED = "R²"
+UNNAMED = ""
+_LINEARMODELS_COVARIANCES = {
+    **dict.fromkeys(("unadjusted", "homoskedastic"), "classical"),
+    **dict.fromkeys(("robust", "heteroskedastic"), "heteroskedasticity-robust"),
+    "clustered": "cluster-robust",
+    "kernel": "HAC",
+}
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """An estimate and its inference. With `unbounded`, that set is all that may be shown."""
+
+    estimate: float
+    std_error: float
+    p_value: float
+    lower: float
+    upper: float
+    unbounded: ConfidenceSet | None = None
+    decimals: tuple[int | None, int | None] = (None, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A fitted model. A published figure has no `covariance`, and says nothing of its sample."""
+
+    method: str
+    outcome: str | None
+    coefficients: dict[str, Coefficient]
+    covariance: str | None
+    nobs: int | None
+    clusters: tuple[int, ...] = ()
+    absorbed: tuple[str, ...] = ()
+    weights: str | None = None
+    offered: dict[str, int] = field(default_factory=dict)
+    selection: dict[str, tuple[int, int]] = field(default_factory=dict)
+    statistics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Published:
+    """A figure from a paper, made by `published`."""
+
+    estimate: float
+    std_error: float
+    name: str
+    outcome: str | None
+    nobs: int | None
+    decimals: tuple[int | None, int | None]
+
+
+def published(
+    estimate: float | str,
+    std_error: float | str | None = None,
+    *,
+    name: str | None = None,
+    outcome: str | None = None,
+    nobs: int | None = None,
+) -> Published:
+    """A bare estimate and standard error that tables and coefficient plots accept as a result.
+
+    Parameters
+    ----------
+    estimate, std_error : Numbers, or strings such as "-.157", which keep the decimals they were printed with.
+    name : The coefficient's name. Without one the figure joins the only coefficient shown beside it.
+    outcome, nobs : The outcome's name and the number of observations, if they should be shown.
+    """
+    value, places = _printed("estimate", estimate, -math.inf)
+    error, error_places = (math.nan, None) if std_error is None else _printed("std_error", std_error, 0)
+    count = None if nobs is None else check_count("nobs", nobs)
+    term = UNNAMED if name is None else str(name)
+    return Published(value, error, term, outcome, count, (places, error_places))
+
+
+def _printed(argument: str, figure: float | str, low: float) -> tuple[float, int | None]:
+    if not isinstance(figure, str):
+        return check_number(argument, figure, low), None
+    try:
+        number = Decimal(figure.replace("−", "-"))
+        value = float(number)
+    except (InvalidOperation, ValueError):
+        raise InputError(f"{argument}={figure!r} is not a number; write it like '-0.157'.") from None
+    value = check_number(argument, value, low)
+    return value, None if "e" in figure.lower() else -int(number.as_tuple().exponent)
+
+
+def library(result: object) -> str | None:
+    """The supported library that a result's class comes from."""
+    packages = (cls.__module__.partition(".")[0] for cls in type(result).__mro__)
+    return next((package for package in packages if package in _READERS), None)
+
+
+def read(result: Any, alpha: float) -> Model:
+    """Read a result, with its own p-values and its own intervals of level 1 − alpha."""
+    if isinstance(result, Result):
+        return _ours(result, alpha)
+    if isinstance(result, Published):
+        return _published(result, alpha)
+    package = library(result)
+    if package is None or not (hasattr(result, "conf_int") or hasattr(result, "confint")):
+        raise InputError(
+            f"results holds a {type(result).__name__}, which is not an estimate with standard errors. Give "
+            "fitted results of causalshrink, statsmodels, linearmodels or pyfixest, or cs.published(...)."
+        )
+    return _READERS[package](result, alpha)
+
+
+def _coefficients(
+    names: Any, *columns: Any, unbounded: dict[str, ConfidenceSet] | None = None
+) -> dict[str, Coefficient]:
+    """`columns` are the estimates, standard errors, p-values and two-column intervals."""
+    names = [str(name) for name in names]
+    if np.ndim(columns[0]) != 1 or len(set(names)) != len(columns[0]):
+        raise InputError(
+            "results holds a model with several equations or with repeated coefficient names. "
+            "Give one equation at a time, with a distinct name for each regressor."
+        )
+    rows = zip(names, np.column_stack(columns).astype(float).tolist(), strict=True)
+    return {name: Coefficient(*row, unbounded=(unbounded or {}).get(name)) for name, row in rows}  # type: ignore[misc]
+
+
+def _ours(fit: Result, alpha: float) -> Model:
+    columns = fit.params, fit.bse, fit.pvalues, fit.conf_int(alpha)
+    return Model(
+        method=fit.method,
+        outcome=fit.outcome,
+        coefficients=_coefficients(fit.names, *columns, unbounded=fit.unbounded_sets(alpha)),
+        covariance=fit.vcov_description,
+        nobs=fit.nobs,
+        clusters=tuple(fit.sample.clusters.values()),
+        absorbed=tuple(fit.sample.absorbed),
+        weights=fit.sample.weights,
+        offered={"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments},
+        selection=fit.selection,
+        statistics=fit.statistics,
+    )
+
+
+def _published(figure: Published, alpha: float) -> Model:
+    b, error = figure.estimate, figure.std_error
+    p_value = 2 * special.ndtr(-abs(b) / error) if error > 0 else math.nan
+    margin = special.ndtri(1 - alpha / 2) * error
+    coefficient = Coefficient(b, error, p_value, b - margin, b + margin, decimals=figure.decimals)
+    return Model(
+        method="Published",
+        outcome=figure.outcome,
+        coefficients={figure.name: coefficient},
+        covariance=None,
+        nobs=figure.nobs,
+    )
+
+
+def _levels(groups: Any) -> tuple[int, ...]:
+    return () if groups is None else tuple(map(int, pd.DataFrame(groups).nunique()))
+
+
+def _statsmodels(fit: Any, alpha: float) -> Model:
+    model = fit.model
+    kind = getattr(fit, "cov_type", "nonrobust")
+    options = getattr(fit, "cov_kwds", {})
+    groups = options.get("groups") if kind == "cluster" else None
+    if isinstance(groups, tuple):
+        groups = np.column_stack(groups)
+    if kind == "cluster":
+        names = [name for name in pd.DataFrame(groups).columns if isinstance(name, str)]
+        covariance = f"clustered by {' and '.join(names)}" if names else "cluster-robust"
+    elif kind.upper().startswith("HC"):
+        covariance = f"heteroskedasticity-robust ({kind.upper()})"
+    elif kind.upper() == "HAC":
+        covariance = f"HAC (maximum lag {options['maxlags']})"
+    else:
+        covariance = "classical" if kind == "nonrobust" else kind
+    method = type(model).__name__
+    columns = fit.params, fit.bse, fit.pvalues, fit.conf_int(alpha=alpha)
+    return Model(
+        method=method,
+        outcome=str(model.endog_names),
+        coefficients=_coefficients(model.data.param_names, *columns),
+        covariance=covariance,
+        nobs=len(model.endog),
+        clusters=_levels(groups),
+        statistics={R_SQUARED: fit.rsquared} if method in ("OLS", "WLS") else {},
+    )
+
+
+def _linearmodels(fit: Any, alpha: float) -> Model:
+    model = fit.model
+    dependent = getattr(model, "dependent", None)
+    if dependent is None:
+        raise InputError(f"results holds a {type(model).__name__} fit; give single-equation models only.")
+    # Panel results keep the covariance's name and clusters in private fields only.
+    estimator = getattr(getattr(fit, "_deferred_cov", None), "__self__", None)
+    kind = str(fit._cov_type).lower()
+    groups = getattr(fit, "cov_config", {}).get("clusters", getattr(estimator, "_clusters", None))
+    clusters = _levels(groups)
+    if clusters == (fit.nobs,):
+        kind, clusters = "robust", ()
+    method = type(model).__name__.removeprefix("IV")
+    statistics = {}
+    if hasattr(model, "endog") and model.endog.shape[1]:
+        statistics = _first_stage_f(fit.first_stage.diagnostics, model.instruments.shape[1])
+    elif method == "2SLS":
+        method = "OLS"
+    columns = fit.params, fit.std_errors, fit.pvalues, fit.conf_int(level=1 - alpha)
+    return Model(
+        method=method,
+        outcome=str((dependent.cols if hasattr(dependent, "cols") else dependent.vars)[0]),
+        coefficients=_coefficients(fit.params.index, *columns),
+        covariance=_LINEARMODELS_COVARIANCES.get(kind, fit._cov_type),
+        nobs=int(fit.nobs),
+        clusters=clusters,
+        absorbed=_linearmodels_effects(fit),
+        statistics=statistics,
+    )
+
+
+def _first_stage_f(diagnostics: pd.DataFrame, instruments: int) -> dict[str, float]:
+    # Under a robust covariance linearmodels reports the Wald statistic, which is F times the instruments.
+    f = diagnostics["f.stat"] / np.where(diagnostics["f.dist"].str.startswith("chi2"), instruments, 1)
+    return {FIRST_STAGE_F + (f": {name}" if len(f) > 1 else ""): float(value) for name, value in f.items()}
+
+
+def _linearmodels_effects(fit: Any) -> tuple[str, ...]:
+    if hasattr(fit, "absorbed_effects"):
+        return tuple(map(str, fit.model._absorb_inter.cat.columns))
+    if not hasattr(fit, "included_effects"):
+        return ()
+    names = dict(zip(("Entity", "Time"), fit.model.dependent.index.names, strict=True))
+    return tuple(
+        str(names.get(effect) or effect.removeprefix("Other Effect (").removesuffix(")"))
+        for effect in fit.included_effects
+    )
+
+
+def _pyfixest(fit: Any, alpha: float) -> Model:
+    # pyfixest has no public fields for the sample or covariance; its own tables read these.
+    kind = fit._vcov_type_detail
+    by = list(fit._clustervar) if fit._is_clustered else []
+    if by:
+        covariance = f"clustered by {' and '.join(by)} ({kind})"
+    elif fit._vcov_type == "hetero":
+        covariance = f"heteroskedasticity-robust ({'HC1' if kind == 'hetero' else kind})"
+    else:
+        covariance = "classical" if kind == "iid" else kind
+    figures = {FIRST_STAGE_F: "_f_stat_1st_stage"} if fit._is_iv else {R_SQUARED: "_r2"}
+    statistics = {label: float(getattr(fit, name, math.nan)) for label, name in figures.items()}
+    methods = {"feols": "OLS", "fepois": "Poisson"}
+    columns = fit.coef(), fit.se(), fit.pvalue(), fit.confint(alpha=alpha)
+    return Model(
+        method="2SLS" if fit._is_iv else methods.get(fit._method, fit._method),
+        outcome=fit._depvar,
+        coefficients=_coefficients(fit.coef().index, *columns),
+        covariance=covariance,
+        nobs=int(fit._N),
+        clusters=_levels(getattr(fit, "_cluster_df", None)) if by else (),
+        absorbed=tuple(name.strip() for name in fit._fixef.split("+")) if fit._has_fixef else (),
+        weights=fit._weights_name,
+        statistics={label: value for label, value in statistics.items() if math.isfinite(value)},
+    )
+
+
+_READERS = {"statsmodels": _statsmodels, "linearmodels": _linearmodels, "pyfixest": _pyfixest}
