@@ -1,7 +1,7 @@
 """From lists and nested dicts of results to blocks of models in named columns."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,9 +32,7 @@ def flatten(results: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
     if isinstance(results, Mapping):
         for name, inner in results.items():
             yield from flatten(inner, (*key, *map(as_text, name if isinstance(name, tuple) else [name])))
-    elif isinstance(results, Sequence | Iterator | type({}.values())) and not isinstance(
-        results, str | bytes
-    ):
+    elif isinstance(results, Sequence | Iterator | ValuesView) and not isinstance(results, str | bytes):
         for position, inner in enumerate(results):
             yield from flatten(inner, (*key, position))
     elif results is not None:
@@ -60,9 +58,10 @@ def in_columns(results: Any, alpha: float, panel: str | None = None) -> list[Blo
 def in_rows(results: Any, alpha: float, panel: str | None = None) -> list[Block]:
     """A block for each outermost name. Methods and outcomes stand in for names not given."""
     rows: dict[str, list[tuple[Key, Model]]] = {}
-    for (row, *key), model in in_columns(results, alpha)[0].models.items():
+    for place, model in in_columns(results, alpha)[0].models.items():
+        row, key = place[0], place[1:]
         names = tuple(name for name in key if isinstance(name, str))
-        column = names or ((model.outcome,) if model.outcome else tuple(key) or (0,))
+        column: Key = names or ((model.outcome,) if model.outcome else key or (0,))
         rows.setdefault(row if isinstance(row, str) else model.method, []).append((column, model))
     return [Block(panel, row, _unique(models)) for row, models in rows.items()]
 
@@ -78,7 +77,7 @@ def in_stages(results: Any, alpha: float) -> list[Block]:
     }
     if not first:
         raise InputError(
-            "first_stage=True, but no result has a first stage. Give IV results, or build the stages with panels=."
+            "first_stage=True, but no result has a first stage. Give IV results, or use panels=."
         )
     return [Block("First stage", None, first), Block("Second stage", None, second)]
 
@@ -144,6 +143,8 @@ def choose_terms(
     names = sorted((name for name in names if name != UNNAMED), key=lambda n: n in (INTERCEPT, "const"))
     kept = names if keep is None else matching("keep", keep, names)
     shown = set(kept) - set(matching("drop", drop, names))
+    if not any(model.coefficients for block in blocks for model in block.models.values()):
+        raise InputError("results have no coefficients to show; give a model with at least one regressor.")
     if names and not shown:
         raise InputError(f"keep= and drop= leave no coefficient to show; the names are {listing(names)}.")
     labels = {"const": labels.get(INTERCEPT, INTERCEPT), **labels}

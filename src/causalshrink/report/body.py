@@ -78,8 +78,7 @@ def _estimate_cells(entry: Coefficient, style: Style) -> list[Cell]:
         else:
             text = f"{write(entry.lower, places)}, {write(entry.upper, places)}"
             values = {"lower": entry.lower, "upper": entry.upper}
-        left, right = style.brackets(what)
-        cell = Cell(left + text + right, "figures" if what == "ci" else "number", values=values)
+        cell = Cell(text.join(style.brackets(what)), "figures" if what == "ci" else "number", values=values)
         cells.append(Cell() if "nan" in text else cell)
     return cells
 
@@ -97,7 +96,15 @@ def value_cell(value: object, digits: int | None = None) -> Cell:
     return Cell(as_text(value), values={"value": as_text(value)})
 
 
-def _coefficient_rows(block: Block, keys: list[Key], terms: list[str], style: Style) -> list[Row]:
+def names_terms(blocks: list[Block], panel: str | None) -> bool:
+    """Whether a panel's rows are named by coefficient; rows of estimators with one each need not be."""
+    own = [block for block in blocks if block.panel == panel]
+    return own[0].row is None or any(len(m.coefficients) > 1 for b in own for m in b.models.values())
+
+
+def _coefficient_rows(
+    block: Block, keys: list[Key], terms: list[str], style: Style, named: bool
+) -> list[Row]:
     def lines(label: str, entries: list[Coefficient | None], group: str = "") -> list[Row]:
         cells = zip(*(coefficient_cells(entry, style) for entry in entries), strict=True)
         return [
@@ -106,7 +113,7 @@ def _coefficient_rows(block: Block, keys: list[Key], terms: list[str], style: St
         ]
 
     found = [block.models[key].coefficients if key in block.models else {} for key in keys]
-    if block.row is not None and max(map(len, found)) <= 1:
+    if block.row is not None and not named:
         return lines(style.label(block.row), [next(iter(entries.values()), None) for entries in found])
     group = "" if block.row is None else style.label(block.row)
     rows = [Row(group, [], "heading")] if group else []
@@ -161,7 +168,7 @@ def sections(
     shared = {name: _shared(name, blocks, facts, keys) for name in names}
     panels: dict[str | None, list[Row]] = {}
     for block, known in zip(blocks, facts, strict=True):
-        rows = _coefficient_rows(block, keys, terms, style)
+        rows = _coefficient_rows(block, keys, terms, style, names_terms(blocks, block.panel))
         group = "" if block.row is None else style.label(block.row)
         for name in (name for name in names if shared[name] is None):
             own = row(name, (known.get(key, {}).get(name) for key in keys))
@@ -243,7 +250,7 @@ def header_rows(columns: list[tuple[str, ...]], unmerged: int) -> list[list[Cell
     return [
         [
             Cell(names[-1], span=len(list(group)))
-            for names, group in itertools.groupby(columns, key=lambda names: names[: level + 1])  # noqa: B023
+            for names, group in itertools.groupby(columns, key=lambda names: names[: level + 1])
         ]
         if level < depth - unmerged
         else [Cell(names[level]) for names in columns]

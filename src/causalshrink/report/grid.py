@@ -92,7 +92,7 @@ def halves(number: str) -> tuple[str, str]:
 
 
 def padding(cells: list[Cell]) -> dict[str, tuple[str, str]]:
-    """For each number in a centred column, the invisible text on either side that aligns its decimal point."""
+    """For each number in a centred column, the invisible text before and after that aligns its point."""
     shapes = {
         cell.text: [Counter(_shape(half)) for half in halves(cell.typeset)]
         for cell in cells

@@ -96,8 +96,19 @@ _LATEX = {
         r"{\fontencoding{T1}\selectfont\%s}",
     ),
     **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
-    **{"−": "$-$", "–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''", "′": "$'$"},
-    **{"\xa0": "~", "✓": r"$\surd$", "½": "1/2", "¼": "1/4", "¾": "3/4"},
+    "−": "$-$",
+    "–": "--",
+    "—": "---",
+    "‘": "`",
+    "’": "'",
+    "“": "``",
+    "”": "''",
+    "′": "$'$",
+    "\xa0": "~",
+    "✓": r"$\surd$",
+    "½": "1/2",
+    "¼": "1/4",
+    "¾": "3/4",
 }
 _ACCENTS = {
     **_commands(
@@ -126,7 +137,7 @@ def _latex_token(match: re.Match[str]) -> str:
         return f"${'^' if match.lastgroup == 'above' else '_'}{{{token.translate(_SCRIPTS)}}}$"
     if token in _LATEX or token.isascii():
         return _LATEX.get(token, token)
-    base, *marks = unicodedata.normalize("NFD", token)
+    base, *marks = list(unicodedata.normalize("NFD", token))
     if (base in _LATEX or base.isascii()) and all(mark in _ACCENTS for mark in marks):
         code = _LATEX.get(base, base)
         for mark in marks:

@@ -269,7 +269,7 @@ def _pyfixest(fit: Any, alpha: float) -> Model:
         coefficients=_coefficients(fit.coef().index, *columns),
         covariance=covariance,
         nobs=int(fit._N),
-        clusters=_levels(getattr(fit, "_cluster_df", None)) if by else (),
+        clusters=_levels(getattr(fit, "_cluster_df", None))[: len(by)],
         absorbed=tuple(name.strip() for name in fit._fixef.split("+")) if fit._has_fixef else (),
         weights=fit._weights_name,
         statistics={label: value for label, value in statistics.items() if math.isfinite(value)},

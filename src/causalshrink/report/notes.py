@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from causalshrink.report.arrange import Block, Key, joined
-from causalshrink.report.body import Style
+from causalshrink.report.body import Style, names_terms
 from causalshrink.report.markup import compose
 from causalshrink.report.models import Model
 
@@ -41,11 +41,10 @@ def automatic_notes(blocks: list[Block], columns: dict[Key, str], style: Style, 
 
 def _entries(blocks: list[Block]) -> list[str]:
     """With estimators in rows, the coefficient's name appears nowhere else."""
-    fitted = [m for block in blocks for m in block.models.values() if m.covariance is not None]
+    bare = [block for block in blocks if not names_terms(blocks, block.panel)]
+    fitted = [m for block in bare for m in block.models.values() if m.covariance is not None]
     terms = list(dict.fromkeys(term for model in fitted for term in model.coefficients))
-    if blocks[0].row is None or len(terms) != 1:
-        return []
-    return [compose("Entries are coefficients on ", terms[0], ".")]
+    return [compose("Entries are coefficients on ", joined(terms, ", "), ".")] if terms else []
 
 
 def _by_place(
