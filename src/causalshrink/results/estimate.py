@@ -2,16 +2,31 @@
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from causalshrink.arrays import Floats
-from causalshrink.errors import check_number, listing
+from causalshrink.arrays import Floats, Mask
+from causalshrink.errors import IdentificationError, check_choice, check_count, check_number, listing
+from causalshrink.inference.joint import WaldTest, multiplier_draws, pointwise_level, romano_wolf, wald
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.records import SampleInfo, Step
+from causalshrink.results.restrictions import read_restrictions
 from causalshrink.results.summary import Summary, layout, number, p_value, sample_facts
+
+_STATSMODELS_ADJUSTMENTS = [
+    "sidak",
+    "holm",
+    "holm-sidak",
+    "simes-hochberg",
+    "hommel",
+    "fdr_bh",
+    "fdr_by",
+    "fdr_tsbh",
+    "fdr_tsbky",
+]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -103,10 +118,7 @@ class Result:
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals of level 1 − alpha, in the columns `lower` and `upper`."""
         check_number("alpha", alpha, 0, 1, strict=True)
-        return self._interval(special.stdtrit(self._df, 1 - alpha / 2))
-
-    def _interval(self, critical: Floats) -> pd.DataFrame:
-        margin = critical * np.sqrt(np.diag(self._covariance))
+        margin = -special.stdtrit(self._df, alpha / 2) * np.sqrt(np.diag(self._covariance))
         ends = {"lower": self._estimates - margin, "upper": self._estimates + margin}
         return pd.DataFrame(ends, index=list(self.names))
 
@@ -118,6 +130,56 @@ class Result:
         """One row a coefficient: estimate, standard error, statistic, p-value and interval."""
         columns = [self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha)]
         return pd.concat(columns, axis=1).rename_axis("term")
+
+    def wald_test(self, restrictions: Any = None, value: Any = 0.0) -> WaldTest:
+        """Test jointly that `restrictions` @ params equals `value`.
+
+        `restrictions` is a matrix, a list of names, or text such as "a = b, c = 0". By default it
+        is every coefficient.
+        """
+        matrix, target = read_restrictions(restrictions, value, self.names)
+        involved = np.abs(matrix).sum(axis=0) > 0
+        self._check_bounded("wald_test", involved)
+        gaps, covariance = matrix @ self._estimates - target, matrix @ self._covariance @ matrix.T
+        return wald(gaps, covariance, self._df[involved].min(), hotelling=self.vcov_type in ("CR2", "CR3"))
+
+    def joint_conf_int(
+        self, alpha: float = 0.05, *, draws: int = 20_000, random_state: int = 0
+    ) -> pd.DataFrame:
+        """Intervals that cover all the coefficients at once, by the Gaussian multiplier bootstrap."""
+        check_number("alpha", alpha, 0, 1, strict=True)
+        return self.conf_int(pointwise_level(self._draws(draws, random_state), alpha))
+
+    def adjusted_pvalues(
+        self, method: str = "romano-wolf", *, draws: int = 20_000, random_state: int = 0
+    ) -> pd.Series:
+        """P-values adjusted for testing every coefficient.
+
+        `method` is "romano-wolf" or one of statsmodels' `multipletests`, such as "holm" or "fdr_bh".
+        """
+        pvalues = self.pvalues.to_numpy()
+        if method == "romano-wolf":
+            return self._series(romano_wolf(pvalues, self._draws(draws, random_state)), "p_value")
+        from statsmodels.stats import multitest
+
+        check_choice("method", method, ["romano-wolf", "bonferroni", *_STATSMODELS_ADJUSTMENTS])
+        return self._series(multitest.multipletests(pvalues, method=method)[1], "p_value")
+
+    def _draws(self, draws: int, random_state: int) -> Floats:
+        self._check_bounded("Joint inference", np.ones(len(self.names), dtype=bool))
+        return multiplier_draws(
+            self._covariance, check_count("draws", draws, 100), check_count("random_state", random_state, 0)
+        )
+
+    def _check_bounded(self, what: str, involved: Mask) -> None:
+        unbounded = self.unbounded_sets()
+        if names := [
+            name for name, used in zip(self.names, involved, strict=True) if used and name in unbounded
+        ]:
+            raise IdentificationError(
+                f"{what} rests on standard errors, which mean nothing for {listing(names)}: the data do not "
+                "bound the effect. Use confidence_set()."
+            )
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, sample, covariance, penalty and selections as text."""

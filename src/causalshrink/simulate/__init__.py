@@ -1,1 +1,5 @@
-"""Seeded designs with a known truth."""
+"""Seeded designs with a known truth. The names are listed in __init__.pyi."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

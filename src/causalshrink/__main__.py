@@ -1,0 +1,5 @@
+"""`python -m causalshrink`."""
+
+from causalshrink.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,30 @@
+"""What every estimator's call has in common: its warnings are recorded and it can be repeated."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
+
+from causalshrink.errors import recording
+from causalshrink.results.estimate import Result
+from causalshrink.results.regression import RegressionResult
+from causalshrink.results.replay import Replay
+from causalshrink.sample.sample import preserving_raw
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned", bound=Result)
+
+
+def estimator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Put the fit's warnings on its result, and swap the result's workings for a way to redo them."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with recording() as messages:
+            result = function(*args, **kwargs)
+        changes: dict[str, Any] = {"warnings": tuple(messages)}
+        if isinstance(result, RegressionResult):
+            changes |= {"_workings": None, "_replay": Replay(preserving_raw()(function), args, kwargs)}
+        return replace(result, **changes)
+
+    return call

@@ -1,0 +1,87 @@
+"""Double selection (Belloni, Chernozhukov and Hansen 2014)."""
+
+from typing import Any
+
+from causalshrink.arrays import Variable
+from causalshrink.causal.call import estimator
+from causalshrink.causal.stage import equation_fields
+from causalshrink.causal.targets import Targets
+from causalshrink.causal.workings import Refit, Workings
+from causalshrink.inference.covariance import resolve_kind
+from causalshrink.inference.equation import solve_moments
+from causalshrink.results.regression import RegressionResult
+from causalshrink.sample.sample import read_sample
+from causalshrink.tuning.names import Penalty, as_rule
+
+
+@estimator
+def double_selection(
+    data: Any = None,
+    *,
+    outcome: Variable,
+    treatment: Variable,
+    controls: Variable,
+    keep: Variable = None,
+    absorb: Variable = None,
+    cluster: Variable = None,
+    weights: Variable = None,
+    vcov: str | None = None,
+    penalty: Penalty | None = None,
+    random_state: int = 0,
+) -> RegressionResult:
+    """Regress the outcome on the treatment and on the controls that predict either of them.
+
+    Parameters
+    ----------
+    data : A pandas, polars, Arrow or Dask frame, if variables are given by name.
+    outcome : The dependent variable.
+    treatment : One or more regressors whose effects are wanted. With several, each is the target in
+        turn while the others join the candidates.
+    controls : The candidates that the lassos choose from.
+    keep : Controls that are always in.
+    absorb : Fixed effects.
+    cluster : One or two cluster variables, used in the loadings, the folds and the covariance.
+    weights : Analytic or sampling weights, used at every stage.
+    vcov : "iid", "HC0" to "HC3", or "CR0" to "CR3". The default is HC3, or CR3 with clusters.
+    penalty : A number or a tuning rule. The default is the plug-in rule, checked for under-selection;
+        `Plugin()` is the published procedure without that check.
+    random_state : The seed for folds and simulated penalties.
+    """
+    rule = as_rule("plugin" if penalty is None else penalty)
+    sample = read_sample(
+        data,
+        required=("outcome", "treatment", "controls"),
+        outcome=outcome,
+        treatment=treatment,
+        controls=controls,
+        keep=keep,
+        absorb=absorb,
+        cluster=cluster,
+        weights=weights,
+    )
+    resolve_kind(vcov, sample.clusters)
+    context = sample.context(random_state, sample.outcome.values[:, 0])
+    targets = Targets.select(sample, rule, context)
+    final = _regress_on_union(targets)
+    return RegressionResult(
+        method="Double selection",
+        **equation_fields(sample, final.equations, vcov),
+        **targets.fields(),
+        penalty=rule.describe(context),
+        _workings=Workings(
+            sample,
+            final.equations,
+            vcov,
+            lambda factor: _regress_on_union(targets.rescaled(factor)),
+            targets.unpenalised,
+        ),
+    )
+
+
+def _regress_on_union(targets: Targets) -> Refit:
+    projection = targets.sample.projection
+    equations = [
+        solve_moments(span.residuals[:, 0], span.residuals[:, 1:], projection, span)
+        for span in targets.spans()
+    ]
+    return Refit(equations, len(targets.selected))

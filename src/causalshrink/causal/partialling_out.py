@@ -1,0 +1,138 @@
+"""Partialling out: regress the outcome's residual on the treatment's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Variable
+from causalshrink.causal.call import estimator
+from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, learner_predictor, median_of_splits
+from causalshrink.causal.handover import residual_model
+from causalshrink.causal.stage import check_identified, check_not_spanned, equation_fields, result_fields
+from causalshrink.causal.targets import Targets
+from causalshrink.causal.workings import Refit, Workings
+from causalshrink.errors import InputError, check_choice
+from causalshrink.inference.covariance import covariance, resolve_kind
+from causalshrink.inference.equation import solve_moments
+from causalshrink.results.regression import RegressionResult
+from causalshrink.sample.sample import Sample, read_sample
+from causalshrink.solvers.regression import Columns
+from causalshrink.tuning.names import Penalty, as_rule
+from causalshrink.tuning.rule import Context, Rule
+
+
+@estimator
+def partialling_out(
+    data: Any = None,
+    *,
+    outcome: Variable,
+    treatment: Variable,
+    controls: Variable,
+    keep: Variable = None,
+    absorb: Variable = None,
+    cluster: Variable = None,
+    weights: Variable = None,
+    vcov: str | None = None,
+    penalty: Penalty | None = None,
+    post: bool = True,
+    learner: Any = None,
+    folds: Any = None,
+    repeats: int = 1,
+    random_state: int = 0,
+) -> RegressionResult:
+    """Predict the outcome and the treatment from the controls, and regress residual on residual.
+
+    The parameters are those of `double_selection`, and:
+
+    Parameters
+    ----------
+    post : Take residuals from post-lasso fits, or else from the lasso fits themselves.
+    learner : One of our predictors or any scikit-learn regressor, in place of the lasso. It is
+        always cross-fitted. `Ridge()` suits many small confounders, which a lasso would miss.
+    folds : Cross-fit with this many folds, which keep clusters whole, or with these fold ids.
+    repeats : Cross-fit on this many random splits and take the median.
+    """
+    rule = as_rule("plugin" if penalty is None else penalty)
+    check_choice("post", post, [True, False])
+    if learner is not None and (penalty is not None or not post):
+        raise InputError(
+            "penalty= and post= set the lasso, which learner= replaces. Set them on the learner."
+        )
+    crossing = CrossFitting.from_options(folds, repeats, learner)
+    sample = read_sample(
+        data,
+        required=("outcome", "treatment", "controls"),
+        outcome=outcome,
+        treatment=treatment,
+        controls=controls,
+        keep=keep,
+        absorb=absorb,
+        cluster=cluster,
+        weights=weights,
+    )
+    resolve_kind(vcov, sample.clusters)
+    context = sample.context(random_state, sample.outcome.values[:, 0])
+    if crossing is not None:
+        return _cross_fitted(sample, crossing, rule, post, learner, context, vcov)
+    targets = Targets.select(sample, rule, context)
+    final = _regress_residuals(targets, post)
+    workings = Workings(
+        sample,
+        final.equations,
+        vcov,
+        lambda factor: _regress_residuals(targets.rescaled(factor), post),
+        targets.unpenalised,
+        residual_model,
+    )
+    return RegressionResult(
+        method="Partialling out",
+        **equation_fields(sample, final.equations, vcov),
+        **targets.fields(),
+        penalty=rule.describe(context),
+        _workings=workings,
+    )
+
+
+def _regress_residuals(targets: Targets, post: bool) -> Refit:
+    projection, equations = targets.sample.projection, []
+    for of_outcome, of_treatment, span in zip(
+        targets.outcome_lassos, targets.treatment_lassos, targets.spans(), strict=True
+    ):
+        y, d = of_outcome.residuals(post=post), of_treatment.residuals(post=post)[:, None]
+        # Leverages allow for every selected control; degrees of freedom count this regression alone.
+        equation = solve_moments(y, d, projection, span)
+        hat = replace(equation.hat, basis=span.residuals[:, 1:] / np.linalg.norm(span.residuals[:, 1]))
+        equations.append(replace(equation, hat=hat, rank=projection.rank + 1))
+    return Refit(equations, len(targets.selected))
+
+
+def _cross_fitted(
+    sample: Sample,
+    crossing: CrossFitting,
+    rule: Rule,
+    post: bool,
+    learner: Any,
+    context: Context,
+    vcov: str | None,
+) -> RegressionResult:
+    check_identified(sample, sample.d)
+    columns = Columns(sample.partial("controls", consume=False), sample.projection.root)
+    check_not_spanned(sample, columns)
+    lasso = LassoPredictor(columns, rule, context, post)
+    predict = lasso if learner is None else learner_predictor(sample, learner, context)
+    equations = []
+    for residuals in crossing.residuals(sample, np.column_stack([sample.y, sample.d]), predict, context):
+        check_identified(sample, residuals[:, 1:])
+        equations.append(solve_moments(residuals[:, 0], residuals[:, 1:], sample.projection))
+    variances = [covariance([equation], vcov, sample.clusters) for equation in equations]
+    estimates, variance = median_of_splits([equation.estimates for equation in equations], variances)
+    selected = sample.controls.named(np.flatnonzero(lasso.chosen))
+    return RegressionResult(
+        method="Partialling out",
+        **result_fields(sample, sample.treatment.names, estimates, variance),
+        penalty=f"{rule.describe(context) if learner is None else ' '.join(repr(learner).split())}; {crossing.describe()}",
+        selected=selected,
+        selection={"controls": (len(selected), columns.p)} if learner is None else {},
+        _workings=Workings(sample, equations if len(equations) == 1 else [], vcov, handover=residual_model),
+    )

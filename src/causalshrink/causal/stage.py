@@ -1,0 +1,122 @@
+"""From a final regression to a result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Floats
+from causalshrink.design.qr import drop_redundant, triangle
+from causalshrink.design.span import Span
+from causalshrink.errors import IdentificationError, InferenceWarning, listing, warn
+from causalshrink.inference.covariance import Covariance, covariance
+from causalshrink.inference.equation import Equation
+from causalshrink.results.records import SampleInfo
+from causalshrink.sample.sample import Sample
+from causalshrink.solvers.family import MAX_GRAM_COLUMNS, least_squares_many
+from causalshrink.solvers.regression import Columns, Regression, fill_xty
+
+# Looser than for controls, because single-precision files leave this much of an exact identity.
+_SPANNED = 3e-7
+
+
+def sample_info(sample: Sample) -> SampleInfo:
+    """The record of a sample."""
+    return SampleInfo(
+        nobs=sample.n,
+        dropped_rows=sample.dropped_rows,
+        clusters={factor.name: factor.levels for factor in sample.clusters},
+        absorbed={factor.name: factor.levels for factor in sample.effects},
+        weights=sample.weights_name,
+        n_controls=len(sample.controls),
+        n_keep=len(sample.keep),
+        n_instruments=len(sample.instruments),
+    )
+
+
+def result_fields(
+    sample: Sample, names: Sequence[str], estimates: Floats, variance: Covariance
+) -> dict[str, Any]:
+    """The fields that every result has."""
+    return {
+        "outcome": sample.outcome.names[0],
+        "names": tuple(names),
+        "_estimates": estimates,
+        "_covariance": variance.matrix,
+        "_df": variance.df,
+        "vcov_type": variance.kind,
+        "vcov_description": variance.description,
+        "sample": sample_info(sample),
+    }
+
+
+def equation_fields(
+    sample: Sample, equations: Sequence[Equation], vcov: str | None, names: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """The fields of a result whose estimates, by default the treatments', solve these equations."""
+    variance = covariance(equations, vcov, sample.clusters)
+    if any(each.residuals @ each.residuals <= 1e-24 * (sample.y @ sample.y) for each in equations):
+        warn(
+            f"The regressors fit {sample.outcome.names[0]!r} exactly, so the standard errors are only "
+            "rounding error. Check that the outcome was not built from them.",
+            InferenceWarning,
+        )
+    estimates = np.concatenate([equation.estimates for equation in equations])
+    return result_fields(sample, sample.treatment.names if names is None else names, estimates, variance)
+
+
+def check_identified(
+    sample: Sample,
+    residuals: Floats,
+    targets: Sequence[int] | None = None,
+    span: Span | None = None,
+    names: Sequence[str] = (),
+) -> None:
+    """Refuse a treatment with no variation of its own.
+
+    `residuals` holds the treatments at `targets` (all, by default) net of the controls. If it came
+    from a `span` of the columns called `names`, with the treatments as its last responses, the
+    message says which of them are to blame.
+    """
+    targets = range(residuals.shape[1]) if targets is None else targets
+    raw = sample.treatment.values[:, targets]
+    floors = _SPANNED * np.linalg.norm((raw - raw.mean(axis=0)) * sample.projection.root[:, None], axis=0)
+    kept = drop_redundant(triangle([[residuals]]), floors)[1]
+    if len(kept) == len(floors):
+        return
+    k = int(np.setdiff1d(np.arange(len(floors)), kept)[0])
+    name = sample.treatment.names[targets[k]]
+    if not np.ptp(raw[:, k]):
+        cause, remedy = "is the same in every row", "Check the column and the rows that were dropped."
+    elif np.linalg.norm(sample.d[:, targets[k]]) <= floors[k]:
+        cause, remedy = f"does not vary{sample.beyond}", "Absorb coarser effects, or keep fewer controls."
+    elif np.linalg.norm(residuals[:, k]) > floors[k]:
+        cause, remedy = (
+            "is a linear combination of the other treatments and the controls",
+            "Drop one treatment.",
+        )
+    else:
+        blamed = ""
+        if span is not None:
+            sizes = np.abs(span.coefs[:, k - len(floors)]) * np.sqrt(span.design.sq_norms)
+            blamed = f" ({listing(names[j] for j in span.columns[sizes > 10 * floors[k]])})"
+        cause, remedy = f"is spanned by the controls{blamed}", "Leave out the controls that determine it."
+    raise IdentificationError(f"treatment={name!r} {cause}, so its effect is not identified. {remedy}")
+
+
+def check_not_spanned(sample: Sample, columns: Columns) -> None:
+    """Refuse a treatment that all the controls span together, though a lasso may not select them all."""
+    if columns.p >= sample.n - sample.projection.rank - 1 or columns.p > MAX_GRAM_COLUMNS:
+        return
+    columns.full_gram()
+    live = np.flatnonzero(columns.sq_norms[: len(sample.controls)])
+    regressions = [Regression(columns, d) for d in sample.d.T]
+    fill_xty(regressions)
+    explained = [
+        each.xty @ coefs / each.yty
+        for each, coefs in zip(regressions, least_squares_many(regressions, live), strict=True)
+    ]
+    # The Gram matrix only screens; the verdict comes from QR.
+    if max(explained) > 1 - 1e-6:
+        span = Span(columns.design, sample.d, live)
+        check_identified(sample, span.residuals, span=span, names=sample.controls.names)

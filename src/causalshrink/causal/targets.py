@@ -1,0 +1,103 @@
+"""The two lassos behind each treatment's effect, shared by double selection and partialling out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Ints
+from causalshrink.causal.ols import full_regression
+from causalshrink.causal.selection import Selection, select, union
+from causalshrink.causal.stage import check_identified
+from causalshrink.causal.workings import Refit
+from causalshrink.design.base import Design
+from causalshrink.design.dense import DenseDesign
+from causalshrink.design.qr import triangle
+from causalshrink.design.span import Span
+from causalshrink.sample.sample import Sample
+from causalshrink.solvers.regression import Columns
+from causalshrink.tuning.rule import Context, Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """For each treatment, the lasso of the outcome and the lasso of that treatment.
+
+    Each treatment takes its turn as the target while the others join the candidate controls.
+    """
+
+    sample: Sample
+    controls: Design
+    columns: Columns
+    outcome_lassos: list[Selection]
+    treatment_lassos: list[Selection]
+
+    @classmethod
+    def select(cls, sample: Sample, rule: Rule, context: Context) -> Targets:
+        """Run all the lassos together."""
+        check_identified(sample, sample.d)
+        controls, (p, k) = sample.partial("controls"), (len(sample.controls), len(sample.treatment))
+        columns = Columns(
+            controls.beside(DenseDesign(sample.d)) if k > 1 else controls, sample.projection.root
+        )
+        factors = [np.where(np.arange(columns.p) == p + j, np.inf, 1.0) for j in range(k)]
+        lassos = select(rule, columns, [*[sample.y] * k, *sample.d.T], context, factors * 2)
+        return cls(sample, controls, columns, lassos[:k], lassos[k:])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the candidates."""
+        return (self.sample.controls.names + self.sample.treatment.names)[: self.columns.p]
+
+    @property
+    def selected(self) -> Ints:
+        """The controls that any lasso selected."""
+        chosen = union(self.outcome_lassos + self.treatment_lassos)
+        return chosen[chosen < len(self.sample.controls)]
+
+    def rescaled(self, factor: float) -> Targets:
+        """The same lassos at a multiple of their penalties, with the loadings fixed."""
+        return replace(
+            self,
+            outcome_lassos=[each.rescaled(factor) for each in self.outcome_lassos],
+            treatment_lassos=[each.rescaled(factor) for each in self.treatment_lassos],
+        )
+
+    def spans(self) -> list[Span]:
+        """For each treatment, the regression of [y, d] on what either of its lassos selected."""
+        sample, design = self.sample, self.columns.design
+        unions = [union(pair) for pair in zip(self.outcome_lassos, self.treatment_lassos, strict=True)]
+        responses = np.column_stack([sample.y, sample.d])
+        # One factorisation of every column in use serves all the treatments.
+        used = np.unique(np.concatenate(unions))
+        factor = design.take(used).compress(responses)[0] if len(unions) > 1 else None
+        spans = []
+        for j, chosen in enumerate(unions):
+            positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + j])
+            own = None if factor is None else triangle([[factor[:, positions]]])
+            spans.append(Span(design, responses[:, [0, 1 + j]], chosen, own))
+            check_identified(sample, spans[-1].residuals[:, 1:], [j], spans[-1], self.names)
+        return spans
+
+    def unpenalised(self) -> Refit | None:
+        """Least squares on all the controls, if there are few enough for it to be informative."""
+        if 2 * self.columns.p >= self.sample.n - self.sample.projection.rank:
+            return None
+        return Refit([full_regression(self.sample, self.controls)], len(self.sample.controls))
+
+    def fields(self) -> dict[str, Any]:
+        """What a result records about the lassos."""
+        outcome, treatments, steps = self.sample.outcome.names[0], self.sample.treatment.names, {}
+        for name, of_outcome, of_treatment in zip(
+            treatments, self.outcome_lassos, self.treatment_lassos, strict=True
+        ):
+            label = outcome if len(treatments) == 1 and name != outcome else f"{outcome} (for {name})"
+            steps[label], steps[name] = of_outcome.step(self.names), of_treatment.step(self.names)
+        selected = self.sample.controls.named(self.selected)
+        return {
+            "steps": steps,
+            "selected": selected,
+            "selection": {"controls": (len(selected), len(self.sample.controls))},
+        }

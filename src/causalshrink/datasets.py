@@ -1,0 +1,78 @@
+"""The data of the replicated studies, downloaded on first use and checked against a SHA-256 sum."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from causalshrink.errors import InputError
+
+_GITHUB = "https://raw.githubusercontent.com"
+_ARCHIVE = (
+    "from the replication archive of Belloni, Chernozhukov and Hansen (2014), doi:10.1257/jep.28.2.29. "
+    "Copyright 2014 American Economic Association, reported to be under CC BY 4.0 "
+    "(https://creativecommons.org/licenses/by/4.0/). Only the line endings were changed."
+)
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file at a pinned address, and whom to credit for it."""
+
+    name: str
+    url: str
+    sha256: str
+    credit: str
+
+    def path(self) -> Path:
+        """The file in the folder CAUSALSHRINK_DATA if that is set, else in the download cache."""
+        import pooch
+
+        folder = os.environ.get("CAUSALSHRINK_DATA")
+        try:
+            if not folder:
+                cache = pooch.os_cache("causalshrink")
+                return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, cache))
+            path = Path(folder).expanduser() / self.name
+            if pooch.file_hash(str(path)) != self.sha256:
+                raise ValueError(f"its SHA-256 sum is not {self.sha256}")
+        except (OSError, ValueError) as error:
+            where = (
+                f"put it in {folder}, the folder that CAUSALSHRINK_DATA names"
+                if folder
+                else ("put it in a folder, and set the environment variable CAUSALSHRINK_DATA to that folder")
+            )
+            raise InputError(
+                f"Could not load {self.name}. Download it from {self.url}, {where}. Cause: {error}"
+            ) from error
+        return path
+
+
+DONOHUE_LEVITT = DataFile(
+    "levitt_ex.dat",
+    f"{_GITHUB}/statalasso/pdslasso/207fb156c11b4fef3f8d46964f186ad4f57573a2/Data/levitt_ex.dat",
+    "3ec957b9f2dcb9007fa1d286b02743e3c0a76e662baf757ca29d2ee0aaac5295",
+    f"Data of Donohue and Levitt (2001), {_ARCHIVE}",
+)
+AJR = DataFile(
+    "acemoglu_col_notext.txt",
+    f"{_GITHUB}/mattmikem/flp/be5bcc7d182e98d9a87db496b86c04d7f26a6498/Institutions/acemoglu_col_notext.txt",
+    "4ea19fabe2029ca28a5c561dc3a342d70f660ee40567039c6ee5d09e95f8c208",
+    f"Data of Acemoglu, Johnson and Robinson (2001), {_ARCHIVE}",
+)
+
+
+def _credited(frame: pd.DataFrame, file: DataFile) -> pd.DataFrame:
+    frame.attrs["credit"] = file.credit
+    return frame
+
+
+def donohue_levitt() -> pd.DataFrame:
+    """Crime, abortion rates and controls for 51 states in 1966–1999. `attrs["credit"]` has the source."""
+    return _credited(pd.read_csv(DONOHUE_LEVITT.path(), sep="\t"), DONOHUE_LEVITT)
+
+
+def ajr() -> pd.DataFrame:
+    """Income, institutions and settler mortality in 64 former colonies. `attrs["credit"]` has the source."""
+    return _credited(pd.read_csv(AJR.path(), sep="\t"), AJR)

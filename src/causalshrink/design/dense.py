@@ -1,0 +1,147 @@
+"""A design held in one NumPy array."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+
+from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.design.base import Design
+from causalshrink.design.factor import Factor
+from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
+from causalshrink.design.projection import Projection
+
+# Implicit centring loses about this factor of precision in a Gram matrix when mean² / variance is as large.
+_MAX_CANCELLATION = 1e3
+_VECTORISE = {"reassoc", "contract"}
+
+
+@njit(cache=True, nogil=True, fastmath=_VECTORISE)
+def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
+    for i in range(values.shape[0]):
+        row, scale = values[i], left[i]
+        for k in range(weights.shape[0]):
+            weight, sums, squares = weights[k, i], out[0, k], out[1, k]
+            for j in range(len(row)):
+                value = row[j] - scale * shift[j]
+                sums[j] += weight * value
+                squares[j] += weight * value * value
+
+
+@njit(cache=True, nogil=True, fastmath=_VECTORISE)
+def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
+    for j in range(columns.shape[0]):
+        column, centre = columns[j], shift[j]
+        for k in range(weights.shape[0]):
+            weight, sums, squares = weights[k], 0.0, 0.0
+            for i in range(len(column)):
+                value = column[i] - left[i] * centre
+                sums += weight[i] * value
+                squares += weight[i] * value * value
+            out[0, k, j], out[1, k, j] = sums, squares
+
+
+def read_only(values: Floats) -> Floats:
+    """A view that cannot be written to. A design treats a writeable array as its own."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+class DenseDesign(LocalDesign):
+    """A contiguous float64 array, in either order, with at most one direction removed implicitly."""
+
+    def __init__(
+        self,
+        values: Floats,
+        left: Matrix | None = None,
+        right: Matrix | None = None,
+        sq_norms: Floats | None = None,
+    ) -> None:
+        if left is not None and (left.shape[1] > 1 or not isinstance(left, np.ndarray)):
+            values, left, right = values - dense(left @ right), None, None
+        if not values.flags.forc:
+            values = np.ascontiguousarray(values)
+        super().__init__(values, left, None if right is None else dense(right), sq_norms)
+
+    def _shifted_sums(self, left: Floats, shift: Floats, weights: Floats) -> Floats:
+        """Weighted sums and sums of squares of values − left shift', in one pass: 2 × k × p."""
+        out = np.zeros((2, weights.shape[1], self.shape[1]))
+        by_row = self.values.flags.c_contiguous
+        arrays = (self.values if by_row else self.values.T, left, shift, weights.T)
+        kernel = _sum_by_row if by_row else _sum_by_column
+        kernel(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
+        return out
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """Means and centred sums of squares of the stored columns; not finite if an entry is not."""
+        ones = np.ones(self.shape[0])
+        # Shifting by a row of the data keeps a large mean from swamping the spread.
+        first = self.values[0] if self.shape[0] else np.zeros(self.shape[1])
+        sums, squares = self._shifted_sums(ones, first, ones[:, None])[:, 0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            offset = sums / max(self.shape[0], 1)
+            return first + offset, np.maximum(squares - sums * offset, 0)
+
+    def weighted_squares(self, weights: Floats) -> Floats:
+        if weights.shape[1] > 4:
+            return sum(np.square(block).T @ weights[rows] for rows, block in self.chunks())  # type: ignore[return-value]
+        if self.implicit:
+            return self._shifted_sums(self.left[:, 0], self.right[0], weights)[1].T
+        return self._shifted_sums(np.zeros(self.shape[0]), np.zeros(self.shape[1]), weights)[1].T
+
+    def group_squares(self, vectors: Floats, groups: Factor) -> Floats:
+        n, p = self.shape
+        out = np.empty((p, vectors.shape[1]))
+        # SciPy copies a column-major operand, so hand it a few columns at a time.
+        step = p if self.values.flags.c_contiguous else CHUNK_CELLS // n
+        for k, vector in enumerate(vectors.T):
+            summing = groups.dummies(vector).T
+            removed = summing @ self.left
+            for start in range(0, p, max(step, 1)):
+                part = slice(start, start + max(step, 1))
+                sums = summing @ self.values[:, part] - removed @ self.right[:, part]
+                out[part, k] = column_dots(sums, sums)
+        return out
+
+    def _values_gram(self) -> Floats:
+        return self.values.T @ self.values
+
+    def _take_values(self, columns: Ints) -> Floats:
+        if self.values.flags.c_contiguous:
+            return self.values.take(columns, axis=1)
+        return self.values.T[columns].T
+
+    def rows(self, index: Ints) -> DenseDesign:
+        values = self.values[index] if self.values.flags.c_contiguous else self.values.T.take(index, 1).T
+        return DenseDesign(values, self.left[index], self.right)
+
+    def scale_rows(self, factors: Floats) -> DenseDesign:
+        return DenseDesign(self.values * factors[:, None], self.left * factors[:, None], self.right)
+
+    def beside(self, other: Design) -> Design:
+        if not isinstance(other, DenseDesign):
+            p, q = self.shape[1], other.shape[1]
+            return other.beside(self).take(np.roll(np.arange(p + q), p))
+        norms = np.concatenate([self.sq_norms, other.sq_norms])
+        return DenseDesign(np.hstack([self.to_dense(), other.to_dense()]), sq_norms=norms)
+
+    def partial_out(self, projection: Projection, *, consume: bool = False) -> DenseDesign:
+        n, p = self.shape
+        if projection.only_centres and not self.implicit:
+            means, squares = self.moments
+            if np.all((n * means**2 <= _MAX_CANCELLATION * squares) | (squares == 0)):
+                return DenseDesign(self.values, projection.root[:, None], means[None], squares)
+        source = self.to_dense()
+        if consume and source.flags.writeable:
+            out = source
+            del self.values
+        else:
+            out = np.empty((n, p), order="F")
+        step = max(4 * CHUNK_CELLS // max(n, 1), 8)
+        for start in range(0, p, step):
+            out[:, start : start + step] = projection.partial(source[:, start : start + step])
+        return DenseDesign(out, sq_norms=column_dots(out, out))

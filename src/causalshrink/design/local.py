@@ -1,0 +1,147 @@
+"""The algebra that dense and sparse in-memory designs share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.design.base import Design, total
+from causalshrink.design.factor import Factor
+from causalshrink.design.qr import compress_groups, triangle
+from causalshrink.runtime import check_size
+
+CHUNK_CELLS = 1 << 20
+
+
+def dense(matrix: Matrix) -> Floats:
+    """An array with the entries of an array or a sparse matrix."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def column_dots(first: Matrix, second: Matrix) -> Floats:
+    """The inner product of each column of one matrix with the same column of another."""
+    if sparse.issparse(first) or sparse.issparse(second):
+        return np.asarray((first * second).sum(axis=0)).ravel()
+    return np.einsum("ij,ij->j", first, second)
+
+
+class LocalDesign(Design):
+    """X = values − left @ right, where the second term holds what has been partialled out."""
+
+    def __init__(
+        self,
+        values: Matrix,
+        left: Matrix | None = None,
+        right: Matrix | None = None,
+        sq_norms: Floats | None = None,
+    ) -> None:
+        n, p = self.shape = values.shape
+        self.values = values
+        self.left: Matrix = np.empty((n, 0)) if left is None else left
+        self.right: Matrix = np.empty((0, p)) if right is None else right
+        self._sq_norms = sq_norms
+
+    @abstractmethod
+    def _take_values(self, columns: Ints) -> Matrix: ...
+
+    @abstractmethod
+    def _values_gram(self) -> Floats: ...
+
+    @cached_property
+    def _by_row(self) -> Matrix:
+        """The values in a form that is quick to slice by row."""
+        return self.values
+
+    @property
+    def implicit(self) -> bool:
+        """Whether there is a second term."""
+        return bool(self.left.shape[1])
+
+    @property
+    def sq_norms(self) -> Floats:
+        if self._sq_norms is None:
+            self._sq_norms = self.weighted_squares(np.ones((self.shape[0], 1)))[:, 0]
+        return self._sq_norms
+
+    def map_rows(
+        self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total
+    ) -> Any:
+        return function(self, *aligned)
+
+    def matmul(self, coefs: Floats) -> Floats:
+        product = self.values @ coefs
+        if self.implicit:
+            product -= self.left @ (self.right @ coefs)
+        return product
+
+    def rmatmul(self, vectors: Matrix) -> Matrix:
+        product = (vectors.T @ self.values).T
+        if self.implicit:
+            product = product - self.right.T @ (self.left.T @ vectors)
+        return product
+
+    def gram(self) -> Floats:
+        check_size(self.shape[1] ** 2, f"The Gram matrix of {self.shape[1]:,} columns", "Use fewer columns.")
+        gram = self._values_gram()
+        if self.implicit:
+            half = self.left.T @ self.values - (self.left.T @ self.left) @ self.right / 2
+            correction = dense(self.right.T @ half)
+            gram -= correction + correction.T
+        return gram
+
+    def chunks(self, min_rows: int = 1) -> Iterator[tuple[slice, Floats]]:
+        """Dense row blocks of bounded size, each with the rows that it holds."""
+        n, p = self.shape
+        step = max(CHUNK_CELLS // max(p, 1), min_rows)
+        for start in range(0, max(n, 1), step):
+            rows = slice(start, start + step)
+            block = dense(self._by_row[rows] if step < n else self.values)
+            yield rows, (block - self.left[rows] @ self.right if self.implicit else block)
+
+    def to_dense(self) -> Floats:
+        n, p = self.shape
+        if self.implicit or sparse.issparse(self.values):
+            check_size(n * p, f"A dense copy of {n:,} rows and {p:,} columns", "Use fewer columns.")
+        return next(self.chunks(min_rows=n))[1]
+
+    def row_squares(self, coefs: Floats) -> Floats:
+        products = (block @ coefs for _, block in self.chunks())
+        return np.concatenate([np.einsum("ij,ij->i", product, product) for product in products])
+
+    def compress(self, extra: Floats, groups: Factor | None = None) -> tuple[Floats, Ints]:
+        width = self.shape[1] + extra.shape[1]
+        if groups is not None:
+            return compress_groups(np.hstack([self.to_dense(), extra]), groups.codes)
+        what = f"Least squares on {width:,} columns"
+        check_size(min(self.shape[0], 5 * width) * width, what, "Use fewer columns, or absorb factors.")
+        factor = np.empty((0, width))
+        for rows, block in self.chunks(min_rows=4 * width):
+            factor = triangle([[factor], [block, extra[rows]]])
+        return factor, np.zeros(len(factor), dtype=np.intp)
+
+    def take(self, columns: Ints) -> Self:
+        norms = None if self._sq_norms is None else self._sq_norms[columns]
+        if len(columns) == self.shape[1] and np.array_equal(columns, np.arange(len(columns))):
+            return self
+        return type(self)(self._take_values(columns), self.left, self.right[:, columns], norms)
+
+    def rows(self, index: Ints) -> Self:
+        return type(self)(self.values[index], self.left[index], self.right)
+
+    def minus(self, left: Matrix, right: Matrix) -> Self:
+        if not self.implicit:
+            return type(self)(self.values, left, right)
+        parts = (self.left, left, self.right, right)
+        if any(map(sparse.issparse, parts)):
+            lefts = sparse.hstack([sparse.csr_array(part) for part in parts[:2]], format="csr")
+            rights = sparse.vstack([sparse.csr_array(part) for part in parts[2:]], format="csr")
+            return type(self)(self.values, lefts, rights)
+        if np.array_equal(self.left, left):
+            return type(self)(self.values, left, self.right + right)
+        return type(self)(self.values, np.hstack(parts[:2]), np.vstack(parts[2:]))

@@ -1,0 +1,69 @@
+"""QR factorisations that keep only R, and the rank decisions read from them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from causalshrink.arrays import Floats, Ints
+
+COLLINEAR = 1e-9
+"""A column is redundant when earlier columns leave less than this share of its norm."""
+
+
+def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
+    """The R factor of a matrix given as rows of blocks."""
+    height = sum(len(row[0]) for row in blocks)
+    matrix = np.empty((height, sum(block.shape[1] for block in blocks[0])), order="F")
+    top = 0
+    for row in blocks:
+        np.concatenate(row, axis=1, out=matrix[top : top + len(row[0])])
+        top += len(row[0])
+    if not matrix.size:
+        return np.empty((0, matrix.shape[1]))
+    # The recursive geqrt is several times as fast as geqrf on tall, narrow matrices.
+    factored = linalg.lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[0]
+    return np.triu(factored[: matrix.shape[1]])
+
+
+def compress_groups(rows: Floats, codes: Ints) -> tuple[Floats, Ints]:
+    """Sort rows by group, and replace each group that is taller than wide by its R factor."""
+    width = rows.shape[1]
+    order = np.argsort(codes, kind="stable")
+    rows, codes = rows[order], codes[order]
+    sizes = np.bincount(codes)
+    starts = np.cumsum(sizes) - sizes
+    kept = np.ones(len(rows), dtype=bool)
+    for start, size in zip(starts[sizes > width], sizes[sizes > width], strict=True):
+        rows[start : start + width] = triangle([[rows[start : start + size]]])
+        kept[start + width : start + size] = False
+    return (rows, codes) if kept.all() else (rows[kept], codes[kept])
+
+
+def drop_redundant(factor: Floats, floors: Floats) -> tuple[Floats, Ints]:
+    """Going left to right, drop each leading column whose residual norm is at most its floor.
+
+    `factor` is an R factor, and may have further columns beyond the floors; those always stay.
+    Returns the R factor of what remains and the positions of the leading columns kept.
+    """
+    kept = np.arange(len(floors))
+    while True:
+        checked = min(len(kept), len(factor))
+        small = np.flatnonzero(np.abs(np.diagonal(factor)[:checked]) <= floors[kept[:checked]])
+        if not len(small):
+            return np.delete(factor, np.s_[checked : len(kept)], axis=1), kept[:checked]
+        kept = np.delete(kept, small[0])
+        if factor.shape[1] == 1:
+            return factor[:, :0], kept
+        identity = np.eye(len(factor), order="F")
+        factor = linalg.qr_delete(identity, factor, small[0], which="col", check_finite=False)[1]
+
+
+def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Floats, Ints]:
+    """An orthonormal basis of some columns, and the positions of those that were not redundant."""
+    if floors is None:
+        floors = COLLINEAR * np.linalg.norm(columns, axis=0)
+    kept = drop_redundant(triangle([[columns]]), floors)[1]
+    if not len(kept):
+        return np.empty((len(columns), 0)), kept
+    return linalg.qr(columns[:, kept], mode="economic", overwrite_a=True, check_finite=False)[0], kept

@@ -1,0 +1,125 @@
+"""A design held in a SciPy sparse array, which centring and partialling out leave sparse."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.design.base import Design
+from causalshrink.design.factor import Factor
+from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
+from causalshrink.design.projection import Projection
+from causalshrink.runtime import check_size
+
+# A column that keeps less of its sum of squares than this is residualised explicitly.
+_CANCELLATION = 1e-4
+_MAX_SWEPT_RANK = 16
+
+
+def _scaled(matrix: Matrix, factors: Floats) -> Matrix:
+    """diag(factors) @ matrix, sharing a sparse matrix's indices."""
+    if not sparse.issparse(matrix):
+        return matrix * factors[:, None]
+    by_row = matrix.format == "csr"
+    data = np.repeat(factors, np.diff(matrix.indptr)) if by_row else factors[matrix.indices]
+    data *= matrix.data
+    return type(matrix)((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+class SparseDesign(LocalDesign):
+    """A float64 CSR or CSC array without duplicate entries."""
+
+    @cached_property
+    def _by_row(self) -> Matrix:
+        return self.values.tocsr()
+
+    @cached_property
+    def _by_column(self) -> Matrix:
+        return self.values.tocsc()
+
+    @cached_property
+    def _squared(self) -> Matrix:
+        values = self.values
+        if np.all(values.data == 1):
+            return values
+        return type(values)((np.square(values.data), values.indices, values.indptr), shape=self.shape)
+
+    def weighted_squares(self, weights: Floats) -> Floats:
+        squares = self._squared.T @ weights
+        if self.implicit:
+            for k, weight in enumerate(weights.T):
+                left = _scaled(self.left, weight).T
+                cross = (left @ self.left) @ self.right - 2 * (left @ self.values)
+                squares[:, k] += column_dots(self.right, cross)
+        return np.maximum(squares, 0)
+
+    def group_squares(self, vectors: Floats, groups: Factor) -> Floats:
+        summing = [groups.dummies(vector).T.tocsr() for vector in vectors.T]
+        sums = (SparseDesign(rows @ self._by_row, rows @ self.left, self.right) for rows in summing)
+        return np.column_stack([design.sq_norms for design in sums])
+
+    def _values_gram(self) -> Floats:
+        n, p = self.shape
+        if self.values.nnz > 0.05 * n * p:
+            return sum(block.T @ block for _, block in SparseDesign(self._by_row).chunks(p))  # type: ignore[return-value]
+        return np.ascontiguousarray((self.values.T @ self.values).toarray().T)
+
+    def row_gram(self, factors: Floats) -> Floats:
+        right = _scaled(self.right.T.tocsr() if sparse.issparse(self.right) else self.right.T, factors)
+        return SparseDesign(_scaled(self.values.T, factors), right, self.left.T).gram()
+
+    def _take_values(self, columns: Ints) -> Matrix:
+        return self._by_column[:, columns]
+
+    def sparse_columns(self) -> tuple[Matrix, Floats, Floats] | None:
+        if self.left.shape[1] > _MAX_SWEPT_RANK:
+            return None
+        return self._by_column, dense(self.left), dense(self.right)
+
+    def scale_rows(self, factors: Floats) -> SparseDesign:
+        return SparseDesign(_scaled(self.values, factors), _scaled(self.left, factors), self.right)
+
+    def beside(self, other: Design) -> Design:
+        if not isinstance(other, LocalDesign):
+            p, q = self.shape[1], other.shape[1]
+            return other.beside(self).take(np.roll(np.arange(p + q), p))
+        values = sparse.hstack([self.values, sparse.csc_array(other.values)], format="csc")
+        lefts, rights = [self.left, other.left], [self.right, other.right]
+        left = sparse.hstack([sparse.csr_array(part) for part in lefts], format="csr")
+        right = sparse.block_diag([sparse.csr_array(part) for part in rights], format="csr")
+        if not any(map(sparse.issparse, lefts + rights)):
+            left, right = left.toarray(), right.toarray()
+        return SparseDesign(values, left, right, np.concatenate([self.sq_norms, other.sq_norms]))
+
+    def partial_out(self, projection: Projection, *, consume: bool = False) -> Design:
+        if not projection.direct:
+            from causalshrink.design.dense import DenseDesign
+
+            return DenseDesign(self.to_dense()).partial_out(projection, consume=True)
+        weighted = self.scale_rows(projection.root) if projection.weighted else self
+        result = weighted.minus(*projection.fit(weighted))
+        fragile = np.flatnonzero(result.sq_norms < _CANCELLATION * weighted.sq_norms)
+        return result._with_columns(fragile, self._residuals(fragile, projection)) if len(fragile) else result
+
+    def _residuals(self, columns: Ints, projection: Projection) -> Matrix:
+        parts, stored = [], 0
+        step = max(CHUNK_CELLS // self.shape[0], 1)
+        for start in range(0, len(columns), step):
+            block = self.take(columns[start : start + step]).to_dense()
+            parts.append(sparse.csc_array(projection.partial(block)))
+            stored += parts[-1].nnz
+            what = "Storing the sparse columns that keep= and absorb= almost explain"
+            check_size(1.5 * stored, what, "Leave those columns out.")
+        return sparse.hstack(parts, format="csc")
+
+    def _with_columns(self, columns: Ints, replacement: Matrix) -> SparseDesign:
+        """Store the given columns explicitly, with nothing left to subtract from them."""
+        p = self.shape[1]
+        source, untouched = np.arange(p), np.ones(p)
+        source[columns], untouched[columns] = p + np.arange(len(columns)), 0
+        values = sparse.hstack([self._by_column, replacement], format="csc")[:, source]
+        right = self.right @ sparse.diags_array(untouched)
+        return SparseDesign(values, self.left, right)

@@ -1,0 +1,180 @@
+"""Reading what the user passed for one role."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from causalshrink.arrays import Matrix, Variable
+from causalshrink.design.dense import read_only
+from causalshrink.errors import InputError
+from causalshrink.sample.formula import Part, Term, parse
+from causalshrink.sample.frames import as_pandas, check_column, has_column
+from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_source
+
+LABEL_ROLES = ("cluster", "absorb", "groups")
+"""Roles whose values only group the rows."""
+
+_SINGLE_NAMES = {
+    "outcome": "y",
+    "treatment": "d",
+    "weights": "weights",
+    "cluster": "cluster",
+    "absorb": "effect",
+}
+_PREFIXES = {"treatment": "d", "instruments": "z", "keep": "w", "cluster": "cluster", "absorb": "effect"}
+
+
+def is_dask(value: Any) -> bool:
+    """Whether a value is a Dask collection, found without importing Dask."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def default_names(role: str, count: int) -> list[str]:
+    """The names of unnamed columns."""
+    if count == 1 and role in _SINGLE_NAMES:
+        return [_SINGLE_NAMES[role]]
+    prefix = _PREFIXES.get(role, "x")
+    return [f"{prefix}{j}" for j in range(count)]
+
+
+def named_terms(
+    role: str, value: Variable, frame: pd.DataFrame | None, free: Sequence[Hashable]
+) -> list[Term] | None:
+    """The terms that a name, a list of names or a formula stands for; None if the value is data."""
+    if isinstance(value, set | frozenset):
+        raise InputError(f"{role}= got a set, which has no order; pass a list.")
+    names = _as_names(role, value, frame)
+    if names is None and not isinstance(value, str):
+        return None
+    if frame is None:
+        raise InputError(
+            f"{role}={value!r} names columns, but there is no data frame; pass one as the first argument."
+        )
+    if names is None:
+        return parse(value.replace("^", ":") if role in LABEL_ROLES else value, frame, role, free)
+    terms = []
+    for name in dict.fromkeys(names):
+        interacted = role in LABEL_ROLES and isinstance(name, str) and not has_column(frame, name)
+        pieces = [piece.strip() for piece in re.split("[:^]", name)] if interacted else [name]
+        for piece in pieces:
+            check_column(frame, piece, role)
+        terms.append(tuple(map(Part.lookup, pieces)))
+    return terms
+
+
+def _as_names(role: str, value: Variable, frame: pd.DataFrame | None) -> list[Any] | None:
+    if isinstance(value, str):
+        return [value] if frame is not None and has_column(frame, value) else None
+    if isinstance(value, int | np.integer) and frame is not None:
+        return [value]
+    listed = isinstance(value, list | tuple | range | type({}.keys()))
+    if not listed and not (
+        isinstance(value, pd.Index | np.ndarray) and value.ndim == 1 and frame is not None
+    ):
+        return None
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
+        return None
+    known = frame is not None and all(has_column(frame, name) for name in value)
+    # A list as long as the data is a column of values, unless each entry names a different column.
+    if frame is not None and isinstance(frame, pd.DataFrame) and len(value) == len(frame) > 0:
+        return list(value) if known and len(set(value)) == len(value) else None
+    if frame is None and role in LABEL_ROLES and len(value) > 2:
+        return None
+    return list(value) if known or any(isinstance(name, str) for name in value) else None
+
+
+def read_source(
+    role: str, value: Variable, frame: pd.DataFrame | None, free: Sequence[Hashable], indexed: bool
+) -> Source:
+    """The source for one argument. `indexed` says whether the frame's index came from the user."""
+    terms = named_terms(role, value, frame, free)
+    if terms is not None:
+        assert frame is not None
+        return _frame_source(role, frame, terms, frame.index if indexed else None)
+    if sparse.issparse(value):
+        if role in LABEL_ROLES:
+            raise InputError(f"{role}= got a sparse matrix; give one label for each row.")
+        matrix = sparse_matrix(value, role)
+        return MatrixSource(role, matrix, default_names(role, matrix.shape[1]))
+    index = value.index if isinstance(value, pd.Series | pd.DataFrame) else None
+    value = as_pandas(value)
+    if isinstance(value, list | tuple) and any(isinstance(each, pd.Series) for each in value):
+        value, index = _side_by_side(role, value)
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        array = _array(role, value)
+        if array.dtype.kind in "fiub" and role not in LABEL_ROLES:
+            numbers = array.astype(float, copy=False)
+            owned = numbers is not array
+            return MatrixSource(
+                role, numbers if owned else read_only(numbers), default_names(role, array.shape[1])
+            )
+        value = pd.DataFrame(array, columns=default_names(role, array.shape[1]))
+    if isinstance(value, pd.Series):
+        value = value.to_frame(default_names(role, 1)[0] if value.name is None else value.name)
+    if not value.columns.is_unique:
+        check_column(value, value.columns[value.columns.duplicated()][0], role)
+    if isinstance(value.columns, pd.RangeIndex):
+        value = value.set_axis(default_names(role, value.shape[1]), axis=1)
+    return _frame_source(role, value, [(Part.lookup(name),) for name in value.columns], index)
+
+
+def _frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> Source:
+    plain = role not in LABEL_ROLES and all(len(term) == 1 and term[0].kind == "column" for term in terms)
+    numeric = numeric_source(role, frame, [term[0].variables[0] for term in terms], index) if plain else None
+    return numeric or FrameSource(role, frame, terms, index)
+
+
+def _side_by_side(role: str, values: Sequence[Any]) -> tuple[pd.DataFrame, pd.Index]:
+    index = next(each.index for each in values if isinstance(each, pd.Series))
+    if not all(isinstance(each, pd.Series) and each.index.equals(index) for each in values):
+        raise InputError(
+            f"{role}= is a list whose entries are not all Series with one index; join them in a frame."
+        )
+    names = [
+        default if each.name is None else each.name
+        for each, default in zip(values, default_names(role, len(values)), strict=True)
+    ]
+    return pd.DataFrame({k: each.array for k, each in enumerate(values)}).set_axis(names, axis=1), index
+
+
+def _array(role: str, value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(float), np.nan)
+    try:
+        vectors = (
+            isinstance(value, list | tuple)
+            and 0 < len(value) <= 2
+            and role in LABEL_ROLES
+            and np.ndim(value[0])
+        )
+        array = np.column_stack(value) if vectors else np.asarray(value)
+    except ValueError as error:
+        raise InputError(
+            f"{role}= has rows or columns of unequal length; give a rectangular array."
+        ) from error
+    if array.ndim not in (1, 2) or array.dtype.names:
+        raise InputError(
+            f"{role}= got {type(value).__name__} with {array.ndim} dimensions; give a column name, a list of "
+            "names, a formula, or a vector or matrix with one row for each observation."
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def sparse_matrix(value: Any, role: str) -> Matrix:
+    """A float64 CSR or CSC array without duplicates, sharing the user's storage where it can."""
+    if value.dtype.kind not in "fiub":
+        raise InputError(
+            f"{role}= has entries of type {value.dtype}. Complex data not supported; pass real numbers."
+        )
+    value = value.reshape(-1, 1) if value.ndim == 1 else value
+    matrix = (sparse.csc_array if value.format == "csc" else sparse.csr_array)(
+        value.astype(float, copy=False)
+    )
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix

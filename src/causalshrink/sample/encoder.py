@@ -1,0 +1,210 @@
+"""Turning terms into columns, the same way for the first data and for any later data."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.errors import InputError, counted, listing
+from causalshrink.runtime import check_size
+from causalshrink.sample.formula import Part, Term
+from causalshrink.sample.frames import as_labels, as_numbers, check_is_factor, is_text, label_text
+
+# Dummies are stored sparse once the dense matrix would be this large and mostly zeros.
+_SPARSE_CELLS, _SPARSE_DENSITY = 5e6, 0.15
+
+
+@dataclass(frozen=True)
+class TermColumns:
+    """A term and the positions of its columns. `categorical` says whether a part of it is a factor."""
+
+    parts: Term
+    columns: range
+    categorical: bool
+
+    @property
+    def name(self) -> str:
+        """The term as a formula writes it."""
+        return ":".join(part.name for part in self.parts)
+
+
+class Encoder:
+    """Learns levels and transform states from one frame, then encodes any frame with those columns.
+
+    Parameters
+    ----------
+    all_levels : Keep every level of a factor, as a penalty needs. Otherwise a factor drops its first
+        level wherever the term without it, or the intercept, is there to stand for that level.
+    """
+
+    def __init__(self, terms: list[Term], role: str, *, all_levels: bool) -> None:
+        self._terms, self.role, self._all_levels = terms, role, all_levels
+        self._parts = list(dict.fromkeys(part for term in terms for part in term))
+        self.variables: list[Hashable] = list(
+            dict.fromkeys(v for part in self._parts for v in part.variables)
+        )
+        self.state: dict[str, Any] = {}
+        self.levels: dict[Part, pd.Index] = {}
+        self.names: list[str] = []
+        self.terms: list[TermColumns] = []
+        self._labels: dict[Part, list[str]] = {}
+        self._cells: list[Ints] = []
+
+    def fit_transform(self, frame: pd.DataFrame, n: int | None = None) -> Matrix:
+        """Learn from a frame without missing values and encode it. It may stand for `n` rows."""
+        values = {part: self._learn(part, frame, n or len(frame)) for part in self._parts}
+        present: set[frozenset[Part]] = {frozenset(term) for term in self._terms} | {frozenset()}
+        for term in self._terms:
+            factors = [part for part in term if part in self.levels]
+            cells = np.unique(self._cell(factors, values)) if factors else np.zeros(1, dtype=int)
+            for part in [] if self._all_levels else factors:
+                if frozenset(term) - {part} in present and len(self.levels[part]) > 1:
+                    cells = cells[self._codes(factors, cells)[part] > 0]
+            self._cells.append(cells)
+            start = self.terms[-1].columns.stop if self.terms else 0
+            width = len(cells) * math.prod(len(self._labels[part]) for part in term if part not in factors)
+            self.terms.append(TermColumns(term, range(start, start + width), bool(factors)))
+        matrix = self._assemble(values, len(frame))
+        self.names = [
+            name
+            for term, cells in zip(self._terms, self._cells, strict=True)
+            for name in self._names(term, cells)
+        ]
+        return matrix
+
+    def transform(self, frame: pd.DataFrame) -> Matrix:
+        """Encode another frame without missing values. A level not seen before is an error."""
+        return self._assemble({part: self._read(part, frame) for part in self._parts}, len(frame))
+
+    def representatives(self, frame: pd.DataFrame) -> Ints:
+        """Few rows, among which every combination of levels in the frame occurs."""
+        evaluated = {part: part.evaluate(frame, {}, self.role) for part in self._parts}
+        codes = {part: as_labels(each)[0] for part, each in evaluated.items() if _is_factor(part, each)}
+        groups = {tuple(part for part in term if part in codes) for term in self._terms} - {()}
+        firsts = [~pd.DataFrame({part.name: codes[part] for part in group}).duplicated() for group in groups]
+        return np.flatnonzero(np.any([np.arange(len(frame)) < 4, *firsts], axis=0))
+
+    def _label(self, part: Part) -> str:
+        return f"{self.role}= {'term' if part.kind == 'python' else 'column'} {part.name!r}"
+
+    def _learn(self, part: Part, frame: pd.DataFrame, n: int) -> Any:
+        values = part.evaluate(frame, self.state, self.role)
+        if not _is_factor(part, values):
+            wide = values.ndim == 2
+            self._labels[part] = [f"{part.name}[{key}]" for key in values] if wide else [part.name]
+            return self._numbers(part, values)
+        codes, levels = as_labels(values)
+        if part.kind != "categories":
+            check_is_factor(values, levels, self._label(part), n)
+        self.levels[part] = levels
+        self._labels[part] = [f"{part.name}[{label_text(level)}]" for level in levels]
+        self._check_defined(part, codes < 0)
+        return codes
+
+    def _read(self, part: Part, frame: pd.DataFrame) -> Any:
+        values = part.evaluate(frame, self.state, self.role)
+        if part not in self.levels:
+            if _is_factor(part, values):
+                raise InputError(f"{self._label(part)} was numeric when fitted but is text now; convert it.")
+            return self._numbers(part, values)
+        codes, levels = as_labels(values)
+        self._check_defined(part, codes < 0)
+        positions = self.levels[part].get_indexer(levels)
+        if np.any(positions < 0):
+            raise InputError(
+                f"{self._label(part)} has levels that the fitted data lack: "
+                f"{listing(map(repr, levels[positions < 0]))}. Drop those rows or use a known level."
+            )
+        return positions[codes]
+
+    def _numbers(self, part: Part, values: pd.Series | pd.DataFrame) -> list[Floats]:
+        series = [values] if values.ndim == 1 else [each for _, each in values.items()]
+        numbers = [as_numbers(each, self._label(part)) for each in series]
+        for vector in numbers:
+            self._check_defined(part, ~np.isfinite(vector))
+        return numbers
+
+    def _check_defined(self, part: Part, undefined: Any) -> None:
+        if undefined.any():
+            raise InputError(
+                f"{self._label(part)} is infinite or undefined in {counted(int(undefined.sum()), 'row')}, as "
+                "log(0) would be. Drop those rows, or make the column first and set them to NaN."
+            )
+
+    def _shape(self, factors: list[Part]) -> list[int]:
+        return [len(self.levels[part]) for part in factors]
+
+    def _cell(self, factors: list[Part], values: dict[Part, Any]) -> Ints:
+        if math.prod(self._shape(factors)) > 2**62:
+            raise InputError(
+                f"{self.role}= interacts too many levels in {listing(p.name for p in factors)}; use fewer."
+            )
+        return np.ravel_multi_index([values[part] for part in factors], self._shape(factors))
+
+    def _codes(self, factors: list[Part], cells: Ints) -> dict[Part, Ints]:
+        return dict(zip(factors, np.unravel_index(cells, self._shape(factors)), strict=True))
+
+    def _names(self, term: Term, cells: Ints) -> Iterator[str]:
+        factors = [part for part in term if part in self.levels]
+        numeric = [part for part in term if part not in self.levels]
+        codes = self._codes(factors, cells) if factors else {}
+        for labels in itertools.product(*(self._labels[part] for part in numeric)):
+            fixed = dict(zip(numeric, labels, strict=True))
+            for k in range(len(cells)):
+                yield ":".join(fixed.get(part) or self._labels[part][codes[part][k]] for part in term)
+
+    def _assemble(self, values: dict[Part, Any], n: int) -> Matrix:
+        p = self.terms[-1].columns.stop if self.terms else 0
+        per_row = sum(
+            len(term.columns) // len(cells)
+            for term, cells in zip(self.terms, self._cells, strict=True)
+            if len(cells)
+        )
+        thin = n * p > _SPARSE_CELLS and per_row < _SPARSE_DENSITY * p
+        what = f"{self.role}=, with {p:,} columns and {n:,} rows,"
+        check_size(
+            max(3 * n * per_row if thin else n * p, 20 * p),
+            what,
+            "Use fewer terms, or absorb= large factors.",
+        )
+        if thin:
+            blocks = [
+                sparse.csc_array((product[rows], (rows, offsets)), shape=(n, width))
+                for product, rows, offsets, width in self._entries(values, n)
+            ]
+            return sparse.hstack(blocks, format="csc")
+        matrix, start = np.zeros((n, p), order="F"), 0
+        for product, rows, offsets, width in self._entries(values, n):
+            if width == 1 and len(rows) == n:
+                matrix[:, start] = product
+            else:
+                matrix[rows, start + offsets] = product[rows]
+            start += width
+        return matrix
+
+    def _entries(self, values: dict[Part, Any], n: int) -> Iterator[tuple[Floats, Ints, Ints, int]]:
+        """Blocks with at most one entry a row: its value, the rows that have one, their columns, the width."""
+        every_row, first_column, ones = np.arange(n), np.zeros(n, dtype=int), np.ones(n)
+        for term, cells in zip(self._terms, self._cells, strict=True):
+            if not len(cells):
+                continue
+            rows, offsets = every_row, first_column
+            if factors := [part for part in term if part in self.levels]:
+                cell = self._cell(factors, values)
+                offsets = np.minimum(np.searchsorted(cells, cell), len(cells) - 1)
+                rows = np.flatnonzero(cells[offsets] == cell)
+                offsets = offsets[rows]
+            for vectors in itertools.product(*(values[part] for part in term if part not in self.levels)):
+                yield math.prod(vectors[1:], start=vectors[0] if vectors else ones), rows, offsets, len(cells)
+
+
+def _is_factor(part: Part, values: pd.Series | pd.DataFrame) -> bool:
+    return values.ndim == 1 and (part.kind == "categories" or is_text(values))

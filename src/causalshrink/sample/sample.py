@@ -1,0 +1,351 @@
+"""The estimation sample: one set of rows for every role."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalshrink.arrays import Floats, Ints, Mask, Variable
+from causalshrink.design.base import Design
+from causalshrink.design.factor import Factor
+from causalshrink.design.projection import Projection
+from causalshrink.errors import (
+    DroppedColumnsWarning,
+    DroppedRowsWarning,
+    IdentificationError,
+    InputError,
+    counted,
+    listing,
+    warn,
+)
+from causalshrink.sample.arguments import read_source
+from causalshrink.sample.formula import uses_dot
+from causalshrink.sample.frames import as_pandas, has_column
+from causalshrink.sample.sources import Block, FrameSource, Source
+from causalshrink.tuning.rule import Context
+
+_BLOCK_ROLES = ("outcome", "treatment", "instruments", "controls", "keep")
+_preserving = ContextVar("preserving", default=False)
+
+
+@contextmanager
+def preserving_raw() -> Iterator[None]:
+    """Let no raw design be overwritten, because what follows the fit will read it."""
+    token = _preserving.set(True)
+    try:
+        yield
+    finally:
+        _preserving.reset(token)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sample:
+    """Every role's data on the rows that are usable in all of them.
+
+    Attributes
+    ----------
+    weights : Positive with mean 1, or None.
+    groups : Further groupings that an estimator asked for, such as subgroups or areas, as labels.
+    rows : The positions of the sample's rows among the `n_input` given; None if none was dropped.
+    input_index : The user's pandas index, if there was one.
+    dropped_rows : How many rows were left out, by reason.
+    """
+
+    n: int
+    outcome: Block
+    treatment: Block
+    instruments: Block
+    controls: Block
+    keep: Block
+    weights: Floats | None
+    weights_name: str | None
+    clusters: tuple[Factor, ...]
+    effects: tuple[Factor, ...]
+    groups: pd.DataFrame | None
+    n_input: int
+    rows: Ints | None
+    input_index: pd.Index | None
+    dropped_rows: dict[str, int]
+
+    @property
+    def index(self) -> pd.Index:
+        """The user's labels for the sample's rows, or their positions in the input."""
+        index = pd.RangeIndex(self.n_input) if self.input_index is None else self.input_index
+        return index if self.rows is None else index[self.rows]
+
+    def context(self, random_state: int, sort_key: Floats | None = None) -> Context:
+        """What tuning rules need to know about the rows."""
+        return Context(
+            clusters=self.clusters,
+            random_state=random_state,
+            n_input=self.n_input,
+            rows=self.rows,
+            index=self.input_index,
+            sort_key=sort_key,
+        )
+
+    @cached_property
+    def projection(self) -> Projection:
+        """The weights, intercept, absorbed effects and kept controls."""
+        projection = Projection(self.n, self.weights, self.effects, self.keep.values)
+        report_redundant("keep", self.keep, np.setdiff1d(np.arange(len(self.keep)), projection.kept))
+        return projection
+
+    @cached_property
+    def y(self) -> Floats:
+        """The outcome, weighted and partialled out."""
+        y = self.projection.partial(self.outcome.values)[:, 0]
+        if not y.any():
+            raise InputError(
+                f"outcome={self.outcome.names[0]!r} does not vary{self.beyond}, so there is nothing to "
+                "explain. Check that the right column was given."
+            )
+        return y
+
+    @cached_property
+    def d(self) -> Floats:
+        """The treatments, weighted and partialled out."""
+        return self.projection.partial(self.treatment.values)
+
+    @property
+    def beyond(self) -> str:
+        """Words for what has been partialled out, to follow a verb such as 'does not vary'."""
+        parts = [f"the {name} effects" for name in (factor.name for factor in self.effects)]
+        parts += [f"keep= ({listing(self.keep.names, 4)})"] if len(self.keep) else []
+        return f" beyond {' and '.join(parts)}" if parts else ""
+
+    def partial(self, role: str, *, consume: bool = True) -> Design:
+        """A role's design, weighted and partialled out. With `consume`, its raw design is given up."""
+        block: Block = getattr(self, role)
+        design = block.design.partial_out(self.projection, consume=consume and not _preserving.get())
+        report_redundant(role, block, np.flatnonzero(design.sq_norms == 0), f"do not vary{self.beyond}")
+        return design
+
+
+def report_redundant(
+    role: str, block: Block, positions: Ints, why: str = "are spanned by other columns"
+) -> None:
+    """Warn of columns that were left out. A factor's spare level is no news, unless all its levels go."""
+    dropped = set(positions.tolist())
+    for term in block.terms:
+        if term.categorical and not dropped.issuperset(term.columns):
+            dropped.difference_update(term.columns)
+    if dropped:
+        names = listing(block.names[j] for j in sorted(dropped))
+        warn(f"Dropped from {role}=, because they {why}: {names}.", DroppedColumnsWarning)
+
+
+def read_sample(
+    data: Any,
+    *,
+    penalised: Collection[str] = ("controls",),
+    required: Collection[str] = ("outcome",),
+    **roles: Variable,
+) -> Sample:
+    """Turn an estimator's arguments into a sample.
+
+    `roles` may hold outcome, treatment, instruments, controls, keep, weights, cluster, absorb and
+    groups. Factors keep all their levels in the `penalised` roles.
+    """
+    sources = read_sources(data, {role: value for role, value in roles.items() if not _absent(value)})
+    for role in required:
+        if role not in sources:
+            raise InputError(f"{role}= is required: give a column name, a formula or an array.")
+    n_input, index = _common_rows(sources)
+    rows, dropped, weights = _usable_rows(sources, n_input)
+    n = n_input if rows is None else len(rows)
+    blocks = {
+        role: sources[role].block(rows, all_levels=role in penalised) if role in sources else Block.empty(n)
+        for role in _BLOCK_ROLES
+    }
+    clusters, effects = (tuple(_factors(sources, role, rows)) for role in ("cluster", "absorb"))
+    _check_clusters(clusters)
+    groups = sources.get("groups")
+    return Sample(
+        n=n,
+        **_separate_roles(blocks, "outcome" in sources, required),
+        weights=None if weights is None else weights.values[:, 0] / weights.values.mean(),
+        weights_name=None if weights is None else weights.names[0],
+        clusters=clusters,
+        effects=effects,
+        groups=groups.labels(rows) if isinstance(groups, FrameSource) else None,
+        n_input=n_input,
+        rows=rows,
+        input_index=index,
+        dropped_rows=dropped,
+    )
+
+
+def _absent(value: Variable) -> bool:
+    return value is None or (isinstance(value, list | tuple) and not value)
+
+
+def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
+    """A source for each role, reading a formula with `.` last so that it can leave the others out."""
+    frame = as_pandas(pd.DataFrame(data) if isinstance(data, dict) else data)
+    if frame is not None and not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            f"The first argument must be a data frame, not {type(data).__name__}. Pass arrays by keyword, "
+            "as in outcome=y, controls=X."
+        )
+    dotted = [
+        role
+        for role, value in roles.items()
+        if isinstance(value, str) and uses_dot(value) and not (frame is not None and has_column(frame, value))
+    ]
+    if len(dotted) > 1:
+        raise InputError(f"Both {dotted[0]}= and {dotted[1]}= use '.'; name the columns of one of them.")
+    indexed = isinstance(data, pd.DataFrame)
+    sources = {
+        role: read_source(role, value, frame, (), indexed)
+        for role, value in roles.items()
+        if role not in dotted
+    }
+    for role in dotted:
+        taken = {name for source in sources.values() for name in source.variables}
+        free: list[Hashable] = [] if frame is None else [name for name in frame.columns if name not in taken]
+        sources[role] = read_source(role, roles[role], frame, free, indexed)
+    return sources
+
+
+def _common_rows(sources: dict[str, Source]) -> tuple[int, pd.Index | None]:
+    first, *others = sources.values()
+    for source in others:
+        if source.n != first.n:
+            raise InputError(
+                f"{source.role}= has {counted(source.n, 'row')} but {first.role}= has {first.n:,}. "
+                "Every argument needs one row for each observation."
+            )
+    indexed = [(source.role, source.index) for source in sources.values() if source.index is not None]
+    for role, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise InputError(
+                f"The index of {role}= differs from that of {indexed[0][0]}=, so their rows may not match. "
+                "Align them with .reindex or .loc, or pass .to_numpy() to pair the rows by position."
+            )
+    return first.n, indexed[0][1] if indexed else None
+
+
+def _usable_rows(sources: dict[str, Source], n: int) -> tuple[Ints | None, dict[str, int], Block | None]:
+    """Drop rows with missing values, then with zero weight, then singletons. Also returns the weights."""
+    rows: Ints | None = None
+    dropped: dict[str, int] = {}
+
+    def drop(mask: Mask, reason: str) -> None:
+        nonlocal rows
+        if mask.any():
+            dropped[reason] = int(mask.sum())
+            rows = np.flatnonzero(~mask) if rows is None else rows[~mask]
+        left = n if rows is None else len(rows)
+        if left < 2:
+            causes = "".join(f"; {count:,} dropped: {why}" for why, count in dropped.items())
+            raise InputError(
+                f"The data leave {counted(left, 'sample row')} (n_samples={left}{causes}). At least 2 are needed."
+            )
+
+    missing: dict[str, Mask] = {}
+    for source in sources.values():
+        for name, mask in source.missing().items():
+            missing[name] = missing.get(name, False) | mask
+    counts = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
+    drop(np.any(list(missing.values()), axis=0), f"missing values in {counts}")
+    weights = _weights(sources["weights"], rows) if "weights" in sources else None
+    complete = rows
+    if weights is not None:
+        drop(weights.values[:, 0] == 0, "zero weight")
+    if effects := _factors(sources, "absorb", rows):
+        drop(_singletons(effects), "singletons of the absorbed effects")
+    for reason, count in dropped.items():
+        warn(f"Dropped {counted(count, 'row')} of {n:,}: {reason}.", DroppedRowsWarning)
+    if weights is not None and rows is not None and rows is not complete:
+        kept = rows if complete is None else np.searchsorted(complete, rows)
+        weights = replace(weights, design=weights.design.rows(kept))
+    return rows, dropped, weights
+
+
+def _weights(source: Source, rows: Ints | None) -> Block:
+    block = source.block(rows, all_levels=True)
+    if len(block) != 1 or any(term.categorical for term in block.terms):
+        raise InputError(f"weights= must be one numeric column, but gives {listing(block.names) or 'none'}.")
+    if negative := int(np.count_nonzero(block.values < 0)):
+        raise InputError(
+            f"weights={block.names[0]!r} is negative in {counted(negative, 'row')}; weights must be at least 0."
+        )
+    return block
+
+
+def _factors(sources: dict[str, Source], role: str, rows: Ints | None) -> list[Factor]:
+    source = sources.get(role)
+    return source.factors(rows) if isinstance(source, FrameSource) else []
+
+
+def _singletons(effects: list[Factor]) -> Mask:
+    """Rows alone in a level, including those left alone once others go."""
+    alone = np.zeros(len(effects[0].codes), dtype=bool)
+    while True:
+        before = np.count_nonzero(alone)
+        for factor in effects:
+            alone |= (np.bincount(factor.codes[~alone], minlength=factor.levels) == 1)[factor.codes]
+        if np.count_nonzero(alone) == before:
+            return alone
+
+
+def _check_clusters(clusters: tuple[Factor, ...]) -> None:
+    if len(clusters) > 2:
+        raise InputError(
+            f"cluster= has {len(clusters)} variables ({listing(f.name for f in clusters)}); give one or two."
+        )
+    for factor in clusters:
+        if factor.levels < 2:
+            raise InputError(
+                f"cluster={factor.name!r} has 1 level in the sample; clustering needs at least 2."
+            )
+
+
+def _separate_roles(blocks: dict[str, Block], has_outcome: bool, required: Collection[str]) -> dict[str, Any]:
+    """Refuse a column with two roles, except that keep= takes a column over from controls=."""
+    outcome = blocks["outcome"]
+    if has_outcome and (
+        len(outcome) != 1 or any(term.categorical and _levels(outcome) > 2 for term in outcome.terms)
+    ):
+        raise InputError(
+            f"outcome= must be one numeric variable, but gives {listing(outcome.names) or 'none'}. "
+            "Convert it to numbers, or fit one outcome at a time."
+        )
+    for role in required:
+        if role in blocks and not len(blocks[role]):
+            raise InputError(f"{role}= gives no columns; give at least one.")
+    seen: dict[str, str] = {}
+    for role in ("outcome", "treatment", "instruments", "keep", "controls"):
+        shared = [
+            name
+            for name in blocks[role].names
+            if name in seen and _same(name, blocks[seen[name]], blocks[role])
+        ]
+        if clash := [name for name in shared if (seen[name], role) != ("keep", "controls")]:
+            error = InputError if seen[clash[0]] == "outcome" else IdentificationError
+            raise error(
+                f"{clash[0]!r} is in both {seen[clash[0]]}= and {role}=; a column can have one role. Remove it from {role}=."
+            )
+        if shared:
+            blocks[role] = blocks[role].without(shared)
+        if role != "controls":
+            seen.update(dict.fromkeys(blocks[role].names, role))
+    return blocks
+
+
+def _same(name: str, *blocks: Block) -> bool:
+    """A transformed Series keeps its name, so a shared name alone does not make a shared column."""
+    first, second = (block.design.take(np.array([block.names.index(name)])).to_dense() for block in blocks)
+    return np.array_equal(first, second)
+
+
+def _levels(block: Block) -> int:
+    return max(map(len, block.encoder.levels.values())) if block.encoder else 0

@@ -1,0 +1,133 @@
+"""A family of fits indexed by a penalty level, which is all that a tuning rule needs to know."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from causalshrink.arrays import Floats, Ints
+from causalshrink.solvers import lasso
+from causalshrink.solvers.regression import Columns, Regression
+
+GRID_SIZE = 100
+MAX_GRAM_COLUMNS = 4000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Family(ABC):
+    """A penalty's shape. Scales are read from the regression in hand, so a training set has its own.
+
+    Attributes
+    ----------
+    factors : A multiplier of each column's penalty; zero leaves it free and infinity keeps it out.
+    standardize : Whether the penalty refers to columns of unit standard deviation.
+    """
+
+    factors: Floats | None = None
+    standardize: bool = True
+
+    def scale(self, columns: Columns) -> Floats:
+        """What each coefficient is multiplied by before it is penalised."""
+        return np.where(columns.sq_norms > 0, columns.sd, 1.0) if self.standardize else np.ones(columns.p)
+
+    def wants_gram(self, columns: Columns) -> bool:
+        """Whether a whole path is cheaper from X'X than from passes over X."""
+        return columns.p <= min(columns.n, MAX_GRAM_COLUMNS, 12 * columns.design.cheap_gram_width)
+
+    @abstractmethod
+    def grid(self, regression: Regression) -> Floats:
+        """The default levels, decreasing."""
+
+    def widen(self, regression: Regression, levels: Floats, *, upward: bool) -> Floats:
+        """Further levels beyond one end of a default grid, decreasing; none if that end is the limit."""
+        return levels[:0]
+
+    @abstractmethod
+    def path(self, regression: Regression, levels: Floats) -> Floats:
+        """The coefficients at decreasing levels, one row a level."""
+
+    def solve(self, regression: Regression, level: float) -> Floats:
+        """The coefficients at one level, to full precision."""
+        return self.path(regression, np.array([level]))[0]
+
+    def holdout_losses(
+        self, regression: Regression, splits: list[tuple[Ints, Ints]], levels: Floats
+    ) -> Floats | None:
+        """Each split's summed test loss at each level, if the family has its own way to get them."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ElasticNetFamily(Family):
+    """RSS + λ Σ fⱼ (α |sⱼbⱼ| + (1 − α) (sⱼbⱼ)²) with α = `l1_ratio` > 0; `post` refits by least squares."""
+
+    l1_ratio: float = 1.0
+    post: bool = False
+
+    def weights(self, columns: Columns) -> lasso.Weights:
+        """The per-column weights of the two penalties."""
+        scale = self.scale(columns)
+        factors = np.ones(columns.p) if self.factors is None else self.factors
+        finite = np.where(np.isfinite(factors), factors, 0.0)
+        return lasso.Weights(self.l1_ratio * factors * scale, (1 - self.l1_ratio) * finite * scale**2)
+
+    def grid(self, regression: Regression) -> Floats:
+        top = lasso.largest_level(regression, self.weights(regression.columns)) or 1.0
+        return top * np.geomspace(1, 0.01, GRID_SIZE)
+
+    def widen(self, regression: Regression, levels: Floats, *, upward: bool) -> Floats:
+        columns = regression.columns
+        # With more columns than rows, the fit already interpolates well before a tall one's limit.
+        limit = 1e-6 if columns.n > columns.p else 1e-3
+        if upward or levels[-1] < 2 * limit * levels[0]:
+            return levels[:0]
+        return levels[-1] * np.geomspace(1, 0.1, GRID_SIZE // 4 + 1)[1:]
+
+    def path(self, regression: Regression, levels: Floats) -> Floats:
+        if len(levels) > 1 and regression.columns.gram is None and self.wants_gram(regression.columns):
+            regression.columns.full_gram()
+        weights = self.weights(regression.columns)
+        tolerance = 0.0 if self.post else lasso.PATH_TOLERANCE
+        coefs = lasso.solve_path(regression, weights, levels, tolerance=tolerance)
+        return refit_path(regression, coefs) if self.post else coefs
+
+    def solve(self, regression: Regression, level: float) -> Floats:
+        """The penalised coefficients, before any refit."""
+        weights = self.weights(regression.columns)
+        top = lasso.largest_level(regression, weights)
+        # Coming down from the empty model keeps every working set small.
+        levels = top * 0.6 ** np.arange(1, 20)
+        levels = levels[levels > level]
+        start = lasso.solve_path(regression, weights, levels, tolerance=0.01)[-1] if len(levels) else None
+        return lasso.solve(regression, weights, level, start)
+
+
+def least_squares(regression: Regression, support: Ints) -> Floats:
+    """Coefficients of y on some columns, from their Gram matrix; redundant columns get zero."""
+    return least_squares_many([regression], support)[0]
+
+
+def least_squares_many(regressions: list[Regression], support: Ints) -> Floats:
+    """`least_squares` for regressions on the same columns, one row each."""
+    columns = regressions[0].columns
+    coefs = np.zeros((len(regressions), columns.p))
+    if not len(support):
+        return coefs
+    norms = np.sqrt(columns.sq_norms[support])
+    factor, pivots, rank, _ = lapack.dpstrf(columns.gram_block(support) / np.outer(norms, norms), tol=1e-13)
+    kept, norms = support[pivots[:rank] - 1], norms[pivots[:rank] - 1]
+    products = np.array([regression.xty[kept] / norms for regression in regressions])
+    coefs[:, kept] = lapack.dpotrs(factor[:rank, :rank], products.T)[0].T / norms
+    return coefs
+
+
+def refit_path(regression: Regression, coefs: Floats) -> Floats:
+    """Least squares on the support of each row."""
+    refits = np.zeros_like(coefs)
+    for k, selected in enumerate(coefs != 0):
+        repeated = k > 0 and np.array_equal(selected, coefs[k - 1] != 0)
+        refits[k] = refits[k - 1] if repeated else least_squares(regression, np.flatnonzero(selected))
+    return refits

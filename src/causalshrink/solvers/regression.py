@@ -1,0 +1,152 @@
+"""The least-squares part of a penalised problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from causalshrink.arrays import Floats, Ints
+from causalshrink.design.base import Design
+
+# What is left of a column that is constant in a subset of rows is rounding error of about this size.
+_CONSTANT = 1e-11
+
+
+class Columns:
+    """A weighted, centred design, with the Gram matrix that all regressions on it share.
+
+    Attributes
+    ----------
+    root : Each row's √weight, which is also the intercept's direction.
+    mass : The sum of the weights. It is n for a whole sample and less for a training set.
+    sq_norms : The columns' sums of squares; zero marks a column that no fit may use.
+    gram : X'X once it has been computed, else None.
+    """
+
+    def __init__(
+        self,
+        design: Design | Callable[[], Design],
+        root: Floats,
+        sq_norms: Floats | None = None,
+        gram: Floats | None = None,
+    ) -> None:
+        # A training set whose Gram matrix is known seldom needs its rows, so they are built on demand.
+        self._design = design
+        self.root, self.gram = root, gram
+        self.mass = float(root @ root)
+        self.sq_norms = self.design.sq_norms if sq_norms is None else sq_norms
+        self.n, self.p = len(root), len(self.sq_norms)
+
+    @cached_property
+    def design(self) -> Design:
+        """The matrix X."""
+        return self._design if isinstance(self._design, Design) else self._design()
+
+    @property
+    def sd(self) -> Floats:
+        """The columns' weighted standard deviations, with divisor n."""
+        return np.sqrt(self.sq_norms / self.mass)
+
+    def full_gram(self) -> Floats:
+        """X'X, computed once."""
+        if self.gram is None:
+            self.gram = self.design.gram()
+        return self.gram
+
+    def gram_block(self, index: Ints) -> Floats:
+        """The Gram matrix of some columns."""
+        if self.gram is None:
+            return self.design.take(index).gram()
+        return self.gram.take(index, axis=0).take(index, axis=1)
+
+    def training(
+        self, rows: Ints, gram: Floats | None = None, sums: Floats | None = None
+    ) -> tuple[Columns, Floats]:
+        """These columns on some rows, centred again there, and the means that were taken out.
+
+        `gram` = X'X, which is overwritten, and `sums` = X'root on those rows may be given together.
+        """
+        root = self.root[rows]
+        if gram is None or sums is None:
+            subset = self.design.rows(rows)
+            means = subset.rmatmul(root) / (root @ root)
+            design = subset.minus(root[:, None], means[None])
+            return Columns(design, root, self._without_constants(design.sq_norms)), means
+        means = sums / (root @ root)
+        gram -= np.outer(means, sums)
+
+        def centred() -> Design:
+            return self.design.rows(rows).minus(root[:, None], means[None])
+
+        return Columns(centred, root, self._without_constants(np.diagonal(gram)), gram), means
+
+    def _without_constants(self, sq_norms: Floats) -> Floats:
+        return np.where((sq_norms > _CONSTANT * self.sq_norms) & (self.sq_norms > 0), sq_norms, 0.0)
+
+
+class Regression:
+    """‖y − Xb‖² for a weighted, centred response y."""
+
+    def __init__(self, columns: Columns, y: Floats, xty: Floats | None = None) -> None:
+        self.columns, self.y = columns, y
+        self.yty = float(y @ y)
+        self._xty = xty
+
+    @property
+    def xty(self) -> Floats:
+        """X'y, with zero for columns that no fit may use."""
+        if self._xty is None:
+            self._xty = self.columns.design.rmatmul(self.y)
+        return np.where(self.columns.sq_norms > 0, self._xty, 0.0)
+
+    def remember_xty(self, xty: Floats) -> None:
+        """Accept X'y from a pass that had other work to do as well."""
+        self._xty = xty
+
+    def training(
+        self, rows: Ints, gram: Floats | None = None, products: Floats | None = None
+    ) -> tuple[Regression, Floats, float]:
+        """The regression on some rows, centred again there, with the means of X and y that were taken out.
+
+        `gram` = X'X and `products` = X'[root, y] on those rows may be given together.
+        """
+        columns, means = self.columns.training(rows, gram, None if products is None else products[:, 0])
+        mean = float(columns.root @ self.y[rows]) / columns.mass
+        xty = None if products is None else products[:, 1] - mean * products[:, 0]
+        return Regression(columns, self.y[rows] - mean * columns.root, xty), means, mean
+
+    def residuals(self, coefs: Floats) -> Floats:
+        """y − Xb, one column for each row b of `coefs`."""
+        return self.y[:, None] - fitted(self.columns.design, coefs)
+
+    def rss(self, coefs: Floats) -> Floats:
+        """‖y − Xb‖² for each row b of `coefs`."""
+        return self.columns.design.map_rows(
+            lambda block, y: np.square(y[:, None] - fitted(block, coefs)).sum(axis=0), self.y
+        )
+
+    def gradients(self, coefs: Floats) -> Floats:
+        """X'(y − Xb), one row for each row b of `coefs`."""
+        if self.columns.gram is None:
+            return self.columns.design.rmatmul(self.residuals(coefs)).T
+        used = np.flatnonzero(coefs.any(axis=0))
+        return self.xty - coefs[:, used] @ self.columns.gram[used]
+
+
+def fitted(design: Design, coefs: Floats) -> Floats:
+    """Xb, one column for each row b of `coefs`, reading only the columns in use if they are few."""
+    used = np.flatnonzero(coefs.any(axis=0))
+    if 8 * len(used) > design.shape[1]:
+        return design.matmul(coefs.T)
+    return design.take(used).matmul(coefs[:, used].T)
+
+
+def fill_xty(regressions: list[Regression]) -> None:
+    """Compute X'y for regressions on the same columns in one pass."""
+    missing = [regression for regression in regressions if regression._xty is None]
+    if missing:
+        products = missing[0].columns.design.rmatmul(np.column_stack([each.y for each in missing]))
+        for regression, xty in zip(missing, products.T, strict=True):
+            regression.remember_xty(xty)

@@ -1,0 +1,65 @@
+"""Compiled coordinate descent on sparse columns, for supports too large for a Gram matrix.
+
+The design is S − left @ right. Only the sparse part of the residual, y − Sb, is stored; the rest
+enters through two short vectors, so an update costs the non-zeros of one column.
+"""
+
+import numpy as np
+from numba import njit
+
+from causalshrink.arrays import Floats, Ints
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def sweep_columns(
+    pointers: Ints,
+    rows: Ints,
+    data: Floats,
+    right: Floats,
+    cross: Floats,
+    effect: Floats,
+    sq_norms: Floats,
+    l1: Floats,
+    l2: Floats,
+    slack: Floats,
+    visit: Ints,
+    beta: Floats,
+    residual: Floats,
+    state: Floats,
+    gradient: Floats,
+) -> float:
+    """Update each column in `visit` once. Returns the largest violation met, in units of `slack`.
+
+    Row j of `right`, `cross` and `effect` holds column j of right, left'S and left'X. The rows of
+    `state` are right @ b and left'(y − Xb). Empty `data` stands for all ones.
+    """
+    worst = 0.0
+    for j in visit:
+        index = rows[pointers[j] : pointers[j + 1]]
+        values = data[pointers[j] : pointers[j + 1]]
+        slope = 0.0
+        if len(data):
+            for k in range(len(index)):
+                slope += values[k] * residual[index[k]]
+        else:
+            for k in range(len(index)):
+                slope += residual[index[k]]
+        for k in range(state.shape[1]):
+            slope += cross[j, k] * state[0, k] - right[j, k] * state[1, k]
+        pull = slope + sq_norms[j] * beta[j]
+        step = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / (sq_norms[j] + l2[j]) - beta[j]
+        violation = abs(slope - l2[j] * beta[j] - np.sign(beta[j]) * l1[j]) if beta[j] else abs(slope) - l1[j]
+        gradient[j], worst = slope, max(worst, violation / slack[j])
+        if violation <= slack[j] / 4:
+            continue
+        beta[j] += step
+        if len(data):
+            for k in range(len(index)):
+                residual[index[k]] -= step * values[k]
+        else:
+            for k in range(len(index)):
+                residual[index[k]] -= step
+        for k in range(state.shape[1]):
+            state[0, k] += step * right[j, k]
+            state[1, k] -= step * effect[j, k]
+    return worst

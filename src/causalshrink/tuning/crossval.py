@@ -1,0 +1,173 @@
+"""K-fold cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Floats, Ints
+from causalshrink.design.base import Design
+from causalshrink.errors import check_choice
+from causalshrink.runtime import in_threads, progress
+from causalshrink.solvers.family import Family
+from causalshrink.solvers.regression import Regression, fitted
+from causalshrink.tuning.folds import Split, make_splits
+from causalshrink.tuning.rule import Context, Curve, Fit, Rule, checked_grid
+
+_MAX_FOLD_GRAM_CELLS = 1e8
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation(Rule):
+    """Choose the penalty with the lowest mean squared error on held-out folds.
+
+    Each training set is centred and scaled on its own, and its penalty is λ times its share of the
+    rows, so that a given λ shrinks as much there as in the whole sample.
+
+    Parameters
+    ----------
+    folds : A number of random folds, which keep clusters whole; a fold id for each row; or a
+        scikit-learn splitter.
+    grid : The penalties to try. The default grid widens while its best value lies at an edge.
+    choice : "min", or "1se" for the largest penalty within one standard error of the minimum.
+    """
+
+    folds: Any = 10
+    grid: Any = None
+    choice: str = "min"
+
+    def __post_init__(self) -> None:
+        check_choice("choice", self.choice, ["min", "1se"])
+
+    def fit(self, family: Family, regression: Regression, context: Context) -> Fit:
+        splits = make_splits(self.folds, regression.columns.n, context)
+        curve = search(family, regression, self.grid, Validation(family, regression, splits).curve)
+        level = curve.penalty_min if self.choice == "min" else curve.penalty_1se
+        return Fit(level=level, coefs=family.solve(regression, level), curve=curve)
+
+    def describe(self, context: Context) -> str:
+        count = f"{self.folds}-fold " if isinstance(self.folds, int) else ""
+        return f"{count}cross-validation, {'minimum' if self.choice == 'min' else 'one-standard-error rule'}"
+
+
+def search(family: Family, regression: Regression, grid: Any, score: Callable[[Floats], Curve]) -> Curve:
+    """Score the user's grid, or the family's own, widening that while its best level is at an edge."""
+    if grid is not None:
+        return score(checked_grid("grid", grid))
+    curve = score(family.grid(regression))
+    while (best := int(np.argmin(curve.values))) in (0, len(curve.values) - 1):
+        levels = family.widen(regression, curve.penalties, upward=best == 0)
+        if not len(levels):
+            break
+        parts = (score(levels), curve) if best == 0 else (curve, score(levels))
+        curve = Curve(
+            criterion=curve.criterion,
+            penalties=np.concatenate([part.penalties for part in parts]),
+            values=np.concatenate([part.values for part in parts]),
+            errors=None
+            if curve.errors is None
+            else np.concatenate([np.asarray(part.errors) for part in parts]),
+        )
+    return curve
+
+
+class Validation:
+    """A family's held-out losses on fixed splits, sharing the folds' Gram matrices between grids."""
+
+    def __init__(self, family: Family, regression: Regression, splits: list[Split]) -> None:
+        self.family, self.regression, self.splits = family, regression, splits
+        columns = regression.columns
+        self._fold = _fold_of_each_row(splits, columns.n)
+        self._moments = None
+        fits = len(splits) * columns.p**2 <= _MAX_FOLD_GRAM_CELLS
+        if self._fold is not None and fits and family.wants_gram(columns):
+            # A training set's moments are the total less its own fold's, so one pass serves them all.
+            vectors = np.column_stack([columns.root, regression.y])
+            grams, products = columns.design.map_rows(_FoldMoments(len(splits)), self._fold, vectors)
+            columns.gram, total = grams.sum(axis=0), products.sum(axis=0)
+            regression.remember_xty(total[:, 1])
+            self._moments = grams, total - products
+
+    def curve(self, levels: Floats) -> Curve:
+        """The mean held-out loss, with a standard error from the spread between splits."""
+        losses = self.losses(levels)
+        masses = np.array([np.square(self.regression.columns.root[test]).sum() for _, test in self.splits])
+        mean = losses.sum(axis=0) / masses.sum()
+        spread = masses @ (losses / masses[:, None] - mean) ** 2 / masses.sum()
+        errors = np.sqrt(spread / (len(masses) - 1)) if len(masses) > 1 else None
+        return Curve(criterion="cross-validated error", penalties=levels, values=mean, errors=errors)
+
+    def losses(self, levels: Floats) -> Floats:
+        """Each split's summed test loss at each level."""
+        own = self.family.holdout_losses(self.regression, self.splits, levels)
+        if own is not None:
+            return own
+        columns, y = self.regression.columns, self.regression.y
+        with progress("Cross-validation", len(self.splits)) as bar:
+
+            def fit(k: int) -> tuple[Floats, Floats] | Floats:
+                fold = self._fit_fold(k, levels)
+                bar.update()
+                test = self.splits[k][1]
+                if self._moments is not None:
+                    return fold
+                aligned = np.zeros(len(test), dtype=int), y[test], columns.root[test]
+                return columns.design.rows(test).map_rows(_FoldLosses([fold]), *aligned)[0]
+
+            results: list[Any] = in_threads(fit, range(len(self.splits)))
+        if self._moments is None:
+            return np.array(results)
+        return columns.design.map_rows(_FoldLosses(results), self._fold, y, columns.root)
+
+    def _fit_fold(self, k: int, levels: Floats) -> tuple[Floats, Floats]:
+        """The path and intercepts on one training set."""
+        rows, whole = self.splits[k][0], self.regression.columns
+        if self._moments is None:
+            training, means, mean = self.regression.training(rows)
+        else:
+            grams, products = self._moments
+            training, means, mean = self.regression.training(rows, whole.gram - grams[k], products[k])
+        coefs = self.family.path(training, levels * (training.columns.mass / whole.mass))
+        return coefs, mean - coefs @ means
+
+
+def _fold_of_each_row(splits: list[Split], n: int) -> Ints | None:
+    """Each row's fold, if the test sets partition the rows and each trains on the rest."""
+    fold = np.full(n, -1)
+    for k, (train, test) in enumerate(splits):
+        if len(train) + len(test) != n or np.any(fold[test] >= 0):
+            return None
+        fold[test] = k
+    return fold if fold.min() >= 0 else None
+
+
+@dataclass
+class _FoldMoments:
+    count: int
+
+    def __call__(self, block: Design, fold: Ints, vectors: Floats) -> tuple[Floats, Floats]:
+        p = block.shape[1]
+        grams, products = np.zeros((self.count, p, p)), np.zeros((self.count, p, vectors.shape[1]))
+        for k in np.unique(fold):
+            rows = np.flatnonzero(fold == k)
+            part = block.rows(rows)
+            grams[k], products[k] = part.gram(), part.rmatmul(vectors[rows])
+        return grams, products
+
+
+@dataclass
+class _FoldLosses:
+    fits: list[tuple[Floats, Floats]]
+
+    def __call__(self, block: Design, fold: Ints, y: Floats, root: Floats) -> Floats:
+        losses = np.zeros((len(self.fits), len(self.fits[0][1])))
+        for k, (coefs, intercepts) in enumerate(self.fits):
+            members = np.flatnonzero(fold == k)
+            for rows in np.array_split(members, len(members) // 20_000 + 1):
+                part = block if len(rows) == len(fold) else block.rows(rows)
+                errors = fitted(part, coefs) + np.outer(root[rows], intercepts) - y[rows, None]
+                losses[k] += np.einsum("ij,ij->j", errors, errors)
+        return losses

@@ -1,0 +1,28 @@
+"""The short names of tuning rules."""
+
+from collections.abc import Callable
+
+from causalshrink.errors import InputError, check_choice, check_number
+from causalshrink.tuning.crossval import CrossValidation
+from causalshrink.tuning.plugin import Plugin
+from causalshrink.tuning.rule import Fixed, Rule
+
+Penalty = float | str | Rule
+
+_NAMED: dict[str, Callable[[], Rule]] = {
+    "plugin": Plugin,
+    "cv": CrossValidation,
+    "cv1se": lambda: CrossValidation(choice="1se"),
+}
+
+
+def as_rule(penalty: Penalty) -> Rule:
+    """The rule that a number, a short name or a rule stands for."""
+    if isinstance(penalty, Rule):
+        return penalty
+    if isinstance(penalty, str):
+        check_choice("penalty", penalty, _NAMED)
+        return _NAMED[penalty]()
+    if isinstance(penalty, type) and issubclass(penalty, Rule):
+        raise InputError(f"penalty= got the class {penalty.__name__}; call it: {penalty.__name__}().")
+    return Fixed(check_number("penalty", penalty))

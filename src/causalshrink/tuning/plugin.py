@@ -1,0 +1,246 @@
+"""The plug-in lasso of Belloni, Chen, Chernozhukov and Hansen (2012)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.errors import InputError, check_choice, check_count, check_number
+from causalshrink.solvers import lasso
+from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
+from causalshrink.solvers.regression import Columns, Regression, fill_xty, fitted
+from causalshrink.tuning.loadings import cluster_loadings, simulated_bound
+from causalshrink.tuning.rule import Context, Fit, Rule
+
+# Residuals whose sum of squares is this share of the response's are rounding error.
+_EXACT_FIT = 1e-13
+# Lasso residuals have settled when their norm moves by this share of the response's.
+_SETTLED = 5e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugin(Rule):
+    """Set the penalty just above the noise: minimise RSS + λ Σ ψⱼ |bⱼ|.
+
+    λ = 2c √n Φ⁻¹(1 − γ/(2p)). The loadings ψ estimate the spread of each column's score. They are
+    updated from the residuals until the selected set repeats.
+
+    Parameters
+    ----------
+    c : The slack above the noise level. The theory needs c > 1.
+    gamma : The chance that noise exceeds the penalty. By default 0.1 / log n, with the number of
+        clusters for n when the loadings are clustered.
+    robust : Heteroskedastic loadings, ψⱼ² = mean(xⱼ²e²), or else homoskedastic ones.
+    clustered : Whether to use cluster loadings, ψⱼ² = Σ_g (Σ_{i∈g} xᵢⱼeᵢ)² / n, when there are clusters.
+    bound : "quantile" as above; "log" puts √(2 log(2p/γ)) for the quantile; "simulated" draws it
+        given the columns, `draws` times.
+    level : A value for λ itself, in place of the formula.
+    start : The first residuals come from this many of the columns most correlated with the response.
+    first_pass : The factor on λ in the first fit.
+    max_passes : The most lasso fits.
+    residuals : Update the loadings from "post"-lasso or from "lasso" residuals.
+    on_cycle : If the selected sets cycle, take their "union", or go on to the "last" pass.
+    stop_when_empty : Whether a fit that selects nothing ends the iteration.
+    cutoff : Coefficients no larger than this, in the data's own units, count as zero.
+    center_scores, cluster_correction : Centre the scores; multiply cluster ψ² by G/(G − 1).
+    """
+
+    c: float = 1.1
+    gamma: float | None = None
+    robust: bool = True
+    clustered: bool = True
+    bound: str = "quantile"
+    draws: int = 5000
+    level: float | None = None
+    start: int = 5
+    first_pass: float = 0.5
+    max_passes: int = 15
+    residuals: str = "post"
+    on_cycle: str = "union"
+    stop_when_empty: bool = True
+    cutoff: float = 0.0
+    center_scores: bool = False
+    cluster_correction: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("c", "first_pass", *(["level"] if self.level is not None else [])):
+            check_number(name, getattr(self, name), strict=True)
+        if self.gamma is not None:
+            check_number("gamma", self.gamma, 0, 1, strict=True)
+        check_number("cutoff", self.cutoff)
+        for name, low in (("start", 0), ("max_passes", 1), ("draws", 100)):
+            check_count(name, getattr(self, name), low)
+        for name in ("robust", "clustered", "stop_when_empty", "center_scores", "cluster_correction"):
+            check_choice(name, getattr(self, name), [True, False])
+        check_choice("bound", self.bound, ["quantile", "log", "simulated"])
+        check_choice("residuals", self.residuals, ["post", "lasso"])
+        check_choice("on_cycle", self.on_cycle, ["union", "last"])
+
+    @classmethod
+    def hdm(cls, *, post: bool = True, **changes: Any) -> Plugin:
+        """The rule of `rlasso` in R's hdm. With `post=False`, hdm also lowers c to 0.5."""
+        rule = cls(clustered=False, on_cycle="last")
+        return replace(rule if post else replace(rule, c=0.5, first_pass=1.0, residuals="lasso"), **changes)
+
+    @classmethod
+    def lassopack(cls, **changes: Any) -> Plugin:
+        """The rule of `rlasso` in Stata's lassopack and pdslasso; `robust=True` is their `robust`."""
+        rule = cls(robust=False, first_pass=1.0, max_passes=2, on_cycle="last", stop_when_empty=False)
+        return replace(rule, **changes)
+
+    @classmethod
+    def bch2014(cls, **changes: Any) -> Plugin:
+        """The rule behind the tables of Belloni, Chernozhukov and Hansen (2014)."""
+        rule = cls(clustered=False, bound="log", start=0, max_passes=100, stop_when_empty=False)
+        return replace(rule, **changes)
+
+    def describe(self, context: Context) -> str:
+        kind = "heteroskedastic" if self.robust else "homoskedastic"
+        return f"plug-in, c = {self.c:g}, {'cluster' if self.uses_clusters(context) else kind} loadings"
+
+    def uses_clusters(self, context: Context) -> bool:
+        """Whether the loadings are clustered."""
+        return self.clustered and bool(context.clusters)
+
+    def tail(self, n: int, context: Context) -> float:
+        """γ."""
+        units = min(factor.levels for factor in context.clusters) if self.uses_clusters(context) else n
+        return self.gamma or 0.1 / math.log(max(units, 2))
+
+    def formula_level(self, n: int, p: int, context: Context) -> float:
+        """λ for n rows and p penalised columns, unless it is simulated."""
+        share = self.tail(n, context) / (2 * max(p, 1))
+        bound = math.sqrt(-2 * math.log(share)) if self.bound == "log" else -special.ndtri(share)
+        return self.level or 2 * self.c * math.sqrt(n) * bound
+
+    def loadings(self, columns: Columns, residuals: Floats, context: Context) -> Floats:
+        """ψ for each column of residuals, as a p × k matrix."""
+        design, n = columns.design, columns.n
+        homoskedastic = np.outer(columns.sq_norms / n, np.mean(residuals**2, axis=0))
+        if self.uses_clusters(context):
+            squares = cluster_loadings(
+                design, residuals, context.clusters, self.center_scores, self.cluster_correction
+            )
+        elif self.robust:
+            squares = design.weighted_squares(residuals**2) / n
+            if self.center_scores:
+                squares -= (design.rmatmul(residuals) / n) ** 2
+        else:
+            squares = homoskedastic
+        # A score that is zero in every row or cluster must not leave its column unpenalised.
+        return np.sqrt(np.maximum(squares, 1e-10 * homoskedastic))
+
+    def fit(self, family: Family, regression: Regression, context: Context) -> Fit:
+        return self.fit_many([(family, regression)], context)[0]
+
+    def fit_many(self, problems: list[tuple[Family, Regression]], context: Context) -> list[Fit]:
+        """Iterate all the regressions in step, so that they share each pass over the design."""
+        columns = problems[0][1].columns
+        if columns.p <= min(columns.design.cheap_gram_width * len(problems), 4000):
+            columns.full_gram()
+        fill_xty([regression for _, regression in problems])
+        iterations = [
+            _Iteration(self, regression, _factors(family, columns.p)) for family, regression in problems
+        ]
+        generator = context.generator() if self.bound == "simulated" and self.level is None else None
+        while running := [iteration for iteration in iterations if iteration.fit is None]:
+            residuals = np.column_stack([iteration.regression.y for iteration in running])
+            residuals -= fitted(columns.design, np.array([iteration.model for iteration in running]))
+            loadings = self.loadings(columns, residuals, context)
+            for iteration, residual, psi in zip(running, residuals.T, loadings.T, strict=True):
+                level = self.formula_level(columns.n, int(iteration.penalised.sum()), context)
+                if generator is not None:
+                    level = self._simulated_level(
+                        columns, residual, psi, iteration.penalised, context, generator
+                    )
+                iteration.step(level, psi, float(residual @ residual))
+        return [iteration.fit for iteration in iterations if iteration.fit is not None]
+
+    def _simulated_level(
+        self,
+        columns: Columns,
+        residual: Floats,
+        psi: Floats,
+        penalised: Mask,
+        context: Context,
+        generator: np.random.Generator,
+    ) -> float:
+        clusters = min(context.clusters, key=lambda f: f.levels) if self.uses_clusters(context) else None
+        if clusters is None and not self.robust:
+            residual = np.full(columns.n, np.sqrt(np.mean(residual**2)))
+        inverse = np.divide(1, psi, out=np.zeros(columns.p), where=penalised & (psi > 0))
+        maxima = simulated_bound(columns.design, residual, inverse, clusters, self.draws, generator)
+        return 2 * self.c * float(np.quantile(maxima, 1 - self.tail(columns.n, context)))
+
+
+def _factors(family: Family, p: int) -> Floats:
+    if not isinstance(family, ElasticNetFamily) or family.l1_ratio != 1:
+        raise InputError("penalty=Plugin() is a rule for the lasso only; use 'cv' or a number here.")
+    if not family.standardize:
+        raise InputError("penalty=Plugin() sets each column's scale by its loading; drop standardize=False.")
+    return np.ones(p) if family.factors is None else family.factors
+
+
+@dataclass(eq=False)
+class _Iteration:
+    """One regression's progress. `model` holds the coefficients whose residuals give the next loadings."""
+
+    rule: Plugin
+    regression: Regression
+    factors: Floats
+    fit: Fit | None = None
+    history: list[tuple[int, ...]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        columns = self.regression.columns
+        self.penalised = (self.factors > 0) & np.isfinite(self.factors)
+        self.coefs, self.spread = np.zeros(columns.p), np.inf
+        live = columns.sq_norms > 0
+        candidates = np.flatnonzero(self.penalised & live)
+        correlations = np.abs(self.regression.xty[candidates]) / np.sqrt(columns.sq_norms[candidates])
+        best = candidates[np.argsort(-correlations, kind="stable")[: min(self.rule.start, columns.n // 3)]]
+        self.model = least_squares(
+            self.regression, np.union1d(best, np.flatnonzero((self.factors == 0) & live))
+        )
+
+    def step(self, level: float, psi: Floats, rss: float) -> None:
+        """Fit the lasso with new loadings, and set `fit` if the iteration is over."""
+        rule, regression = self.rule, self.regression
+        loadings = np.where(np.isfinite(self.factors), psi, 1.0) * self.factors
+        if rss <= _EXACT_FIT * regression.yty:
+            needed = self.model**2 * regression.columns.sq_norms > _EXACT_FIT * regression.yty
+            self.fit = Fit(
+                level=level, coefs=self.model * needed, loadings=loadings, passes=len(self.history)
+            )
+            return
+        level *= 1.0 if self.history else rule.first_pass
+        self.coefs = lasso.solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
+        support = np.flatnonzero(np.abs(self.coefs) > rule.cutoff)
+        final, cycled = self._ending(support)
+        if final is None:
+            self.model = least_squares(regression, support) if rule.residuals == "post" else self.coefs
+            return
+        passes = len(self.history)
+        self.fit = Fit(
+            level=level, coefs=self.coefs, support=final, loadings=loadings, passes=passes, cycled=cycled
+        )
+
+    def _ending(self, support: Ints) -> tuple[Ints | None, bool]:
+        """The final set if this pass is the last, and whether the sets have cycled."""
+        rule, earlier, chosen = self.rule, self.history[:], tuple(support.tolist())
+        self.history.append(chosen)
+        if rule.residuals == "post":
+            settled = bool(earlier) and chosen == earlier[-1]
+            cycled = not settled and chosen in earlier
+        else:
+            before, self.spread = self.spread, math.sqrt(self.regression.rss(self.coefs[None])[0])
+            settled, cycled = abs(self.spread - before) <= _SETTLED * math.sqrt(self.regression.yty), False
+        if cycled and rule.on_cycle == "union":
+            return np.array(sorted(set().union(*earlier[earlier.index(chosen) :]))), True
+        empty = rule.stop_when_empty and not self.penalised[support].any()
+        return (support if settled or empty or len(self.history) == rule.max_passes else None), cycled
