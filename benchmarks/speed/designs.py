@@ -1,0 +1,33 @@
+"""The data that the races share: 30 true signals and a signal-to-noise ratio of 1."""
+
+import numpy as np
+from scipy import sparse
+
+from causalshrink.simulate import correlated_normals
+
+
+def response(x, seed=1):
+    rng = np.random.default_rng(seed)
+    coefs = np.zeros(x.shape[1])
+    coefs[rng.choice(x.shape[1], 30, replace=False)] = rng.choice([-1.0, 1.0], 30)
+    signal = x @ coefs
+    return signal + signal.std() * rng.standard_normal(len(signal))
+
+
+def dense(n, p, correlation=0.5):
+    x = correlated_normals(n, p, correlation)
+    return x, response(x)
+
+
+def ones(n, p, per_row=30):
+    """A CSR matrix with `per_row` ones in each row."""
+    rng = np.random.default_rng(0)
+    columns = np.sort(rng.integers(0, p - per_row + 1, (n, per_row)), axis=1) + np.arange(per_row)
+    pointers = np.arange(n + 1, dtype=np.int32) * per_row
+    x = sparse.csr_array((np.ones(n * per_row), columns.ravel().astype(np.int32), pointers), shape=(n, p))
+    return x, response(x)
+
+
+def column_sd(x):
+    means = np.asarray(x.mean(axis=0)).ravel()
+    return np.sqrt(np.maximum(np.asarray((x * x).mean(axis=0)).ravel() - means**2, 0))
