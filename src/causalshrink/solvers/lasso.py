@@ -47,6 +47,8 @@ class WorkingSet:
     def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats:
         """The solutions on the increasing columns `index`, which must include `self.support`."""
         columns, m, size = self.regression.columns, len(index), len(self.support)
+        if not m:
+            return np.empty((len(levels), 0))
         whole = columns.gram is not None and m == columns.p
         gram = np.ascontiguousarray(columns.gram if whole else columns.gram_block(index))
         if len(self._factor) <= m:

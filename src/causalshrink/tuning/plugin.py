@@ -19,8 +19,6 @@ from causalshrink.tuning.rule import Context, Fit, Rule
 
 # Residuals whose sum of squares is this share of the response's are rounding error.
 _EXACT_FIT = 1e-13
-# Lasso residuals have settled when their norm moves by this share of the response's.
-_SETTLED = 5e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +42,8 @@ class Plugin(Rule):
     first_pass : The factor on λ in the first fit.
     max_passes : The most lasso fits.
     residuals : Update the loadings from "post"-lasso or from "lasso" residuals.
+    tolerance : Lasso residuals have settled when their standard deviation moves less than this, in the
+        response's units. By default it is 1e-8 of the response's own.
     on_cycle : If the selected sets cycle, take their "union", or go on to the "last" pass.
     stop_when_empty : Whether a fit that selects nothing ends the iteration.
     cutoff : Coefficients no larger than this, in the data's own units, count as zero.
@@ -61,6 +61,7 @@ class Plugin(Rule):
     first_pass: float = 0.5
     max_passes: int = 15
     residuals: str = "post"
+    tolerance: float | None = None
     on_cycle: str = "union"
     stop_when_empty: bool = True
     cutoff: float = 0.0
@@ -68,7 +69,8 @@ class Plugin(Rule):
     cluster_correction: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("c", "first_pass", *(["level"] if self.level is not None else [])):
+        given = [name for name in ("level", "tolerance") if getattr(self, name) is not None]
+        for name in ("c", "first_pass", *given):
             check_number(name, getattr(self, name), strict=True)
         if self.gamma is not None:
             check_number("gamma", self.gamma, 0, 1, strict=True)
@@ -85,7 +87,10 @@ class Plugin(Rule):
     def hdm(cls, *, post: bool = True, **changes: Any) -> Plugin:
         """The rule of `rlasso` in R's hdm. With `post=False`, hdm also lowers c to 0.5."""
         rule = cls(clustered=False, on_cycle="last")
-        return replace(rule if post else replace(rule, c=0.5, first_pass=1.0, residuals="lasso"), **changes)
+        return replace(
+            rule if post else replace(rule, c=0.5, first_pass=1.0, residuals="lasso", tolerance=1e-5),
+            **changes,
+        )
 
     @classmethod
     def lassopack(cls, **changes: Any) -> Plugin:
@@ -238,8 +243,10 @@ class _Iteration:
             settled = bool(earlier) and chosen == earlier[-1]
             cycled = not settled and chosen in earlier
         else:
-            before, self.spread = self.spread, math.sqrt(self.regression.rss(self.coefs[None])[0])
-            settled, cycled = abs(self.spread - before) <= _SETTLED * math.sqrt(self.regression.yty), False
+            regression, rows = self.regression, self.regression.columns.n - 1
+            before, self.spread = self.spread, math.sqrt(regression.rss(self.coefs[None])[0] / rows)
+            tolerance = rule.tolerance or 1e-8 * math.sqrt(regression.yty / rows)
+            settled, cycled = abs(self.spread - before) < tolerance, False
         if cycled and rule.on_cycle == "union":
             return np.array(sorted(set().union(*earlier[earlier.index(chosen) :]))), True
         empty = rule.stop_when_empty and not self.penalised[support].any()
