@@ -51,7 +51,7 @@ def test_any_collection_gives_the_same_table():
 def test_nested_names_become_spanning_headers():
     nested = cs.table({"Men": {"a": A, "b": A}, "All": A})
     assert str(nested) == str(cs.table({("Men", "a"): A, "All": A, ("Men", "b"): A}))
-    assert list(nested.to_frame().columns) == ["Men / a (1)", "Men / b (2)", "All (3)"]
+    assert list(nested.to_frame().columns) == ["y / Men / a (1)", "y / Men / b (2)", "y / All (3)"]
     assert r"\multicolumn{2}{c}{Men}" in nested.to_latex()
     assert r"\cmidrule(lr){2-3}" in nested.to_latex()
 
@@ -262,3 +262,20 @@ def test_bad_input_is_refused(results, options, message):
 def test_a_published_figure_must_be_a_number(figures):
     with pytest.raises(cs.InputError):
         cs.published(*figures)
+
+
+def test_rows_and_notes_of_real_fits(panel):
+    roles = {"outcome": "y", "treatment": "d", "controls": [f"x{j}" for j in range(12)], "absorb": "year"}
+    full = cs.ols(panel, **roles, vcov="HC1")
+    lasso = cs.double_selection(panel, **roles, cluster="unit", weights="w")
+    table = cs.table([full, lasso])
+    assert lines(table) == [
+        ["d", *(f"{fit.params['d']:.3f}" for fit in (full, lasso))],
+        ["", *(f"({fit.bse['d']:.3f})" for fit in (full, lasso))],
+        ["year fixed effects", "Yes", "Yes"],
+        ["Controls selected", "all 12", f"{len(lasso.selected)} of 12"],
+        ["Clusters", "", "40"],
+        ["Observations", str(len(panel)), str(len(panel))],
+    ]
+    covariances = f"{full.vcov_description} for (1); {lasso.vcov_description} for (2)."
+    assert f"{covariances} Weights: w for (2)." in table.to_markdown()

@@ -24,3 +24,4 @@ from .report.table import table as table
 from .results.regression import RegressionResult as RegressionResult
 from .tuning.crossval import CrossValidation as CrossValidation
 from .tuning.plugin import Plugin as Plugin
+from .report import plot as plot

@@ -1,1 +1,5 @@
 """Tables and plots, built from results' public fields."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["plot"])

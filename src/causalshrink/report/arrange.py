@@ -135,6 +135,18 @@ def _fits(name: str, pieces: list[str]) -> bool:
     return re.fullmatch(".*".join(map(re.escape, pieces)), name, re.DOTALL) is not None
 
 
+def checked_mapping(argument: str, value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """An optional dict argument, empty if it was left out."""
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{argument} is a {type(value).__name__}; give a dict.")
+    return value or {}
+
+
+def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    """The `labels` argument, with names and labels as text."""
+    return {str(name): as_text(label) for name, label in checked_mapping("labels", labels).items()}
+
+
 def choose_terms(
     blocks: list[Block], keep: Patterns, drop: Patterns, order: Patterns, labels: Mapping[str, str]
 ) -> tuple[list[Block], list[str]]:

@@ -229,6 +229,8 @@ def _by_column(label: str, values: Mapping[object, object], keys: list[Key]) -> 
 
 def column_names(blocks: list[Block], keys: list[Key], style: Style, outcomes: bool) -> list[tuple[str, ...]]:
     """Each column's headers from the top. An unnamed result goes by its method."""
+    known = {model.outcome for block in blocks for model in block.models.values() if model.outcome}
+    common = known.pop() if len(known) == 1 else ""
     columns = []
     for key in keys:
         models = [block.models[key] for block in blocks if key in block.models]
@@ -236,10 +238,10 @@ def column_names(blocks: list[Block], keys: list[Key], style: Style, outcomes: b
         if isinstance(key[-1], int):
             methods = {model.method for model in models}
             names.append(methods.pop() if len(methods) == 1 and blocks[0].row is None else "")
-        above = [models[0].outcome or ""] if outcomes else []
-        columns.append(tuple(style.label(name) for name in above + names))
+        above = (models[0].outcome or common) if outcomes else ""
+        columns.append(tuple(style.label(name) for name in [above, *names]))
     depth = max(map(len, columns))
-    columns = [("",) * (depth - len(names)) + names for names in columns]
+    columns = [names[:1] + ("",) * (depth - len(names)) + names[1:] for names in columns]
     used = [level for level in range(depth) if any(names[level] for names in columns)]
     return [tuple(names[level] for level in used) for names in columns]
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from causalshrink.errors import InputError, check_choice, check_count, check_number
 from causalshrink.report import arrange, body
-from causalshrink.report.arrange import Block, Patterns
+from causalshrink.report.arrange import Block, Patterns, checked_labels, checked_mapping
 from causalshrink.report.formats import frame, latex, text, web, word
 from causalshrink.report.grid import Grid
 from causalshrink.report.markup import as_text
@@ -141,7 +141,7 @@ def table(
         check_choice(name, flag, (True, False))
     if label is not None and not re.fullmatch(r"[A-Za-z0-9:._/+-]+", str(label)):
         raise InputError(f"label={label!r} cannot be a LaTeX key; use letters, digits and : . _ / + - only.")
-    style = _style(show, stars, digits, _mapping("labels", labels))
+    style = _style(show, stars, digits, checked_labels(labels))
     blocks = _blocks(results, panels, layout, first_stage, alpha)
     blocks, terms = arrange.choose_terms(blocks, keep, drop, order, style.labels)
     keys = arrange.column_keys(blocks)
@@ -151,7 +151,7 @@ def table(
     if numbers:
         names = [(*column, f"({number})") for number, column in enumerate(names, 1)]
     *sections, foot = body.sections(blocks, keys, terms, style, statistics, outcomes == "row")
-    foot = replace(foot, rows=body.custom_rows(_mapping("rows", rows), keys, digits) + foot.rows)
+    foot = replace(foot, rows=body.custom_rows(checked_mapping("rows", rows), keys, digits) + foot.rows)
     references = [column[-1] if numbers else arrange.joined(column, " / ") for column in names]
     written = (
         automatic_notes(blocks, dict(zip(keys, references, strict=True)), style, alpha) if auto_notes else []
@@ -173,12 +173,6 @@ def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def _mapping(argument: str, value: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    if value is not None and not isinstance(value, Mapping):
-        raise InputError(f"{argument} is a {type(value).__name__}; give a dict.")
-    return value or {}
-
-
 def _style(show: Any, stars: Any, digits: int | None, labels: Mapping[str, str]) -> body.Style:
     shown = _several(show)
     for what in shown:
@@ -190,7 +184,7 @@ def _style(show: Any, stars: Any, digits: int | None, labels: Mapping[str, str])
         show=tuple(dict.fromkeys(shown)),
         stars=tuple(sorted({check_number("stars", p, 0, 1, strict=True) for p in levels}, reverse=True)),
         digits=digits,
-        labels={str(name): as_text(new) for name, new in labels.items()},
+        labels=labels,
     )
 
 
@@ -203,14 +197,15 @@ def _blocks(results: Any, panels: Any, layout: str, first_stage: bool, alpha: fl
             raise InputError("first_stage=True makes its own two panels; leave out panels= and layout=.")
         return arrange.in_stages(results, alpha)
     place = arrange.in_rows if layout == "rows" else arrange.in_columns
-    if not _mapping("panels", panels):
+    if not checked_mapping("panels", panels):
         return place(results, alpha)
     return [block for title, inner in panels.items() for block in place(inner, alpha, as_text(title))]
 
 
 def _place_for_outcomes(blocks: list[Block], keys: list[arrange.Key], style: body.Style) -> str | None:
-    """Outcomes head the columns of a plain table, and get a row where the user's headers or panels lead."""
+    """Outcomes head the columns, unless they differ and the user's own headers or panels lead."""
     cells = [(key, model.outcome) for block in blocks for key, model in block.models.items() if model.outcome]
     if blocks[0].row is not None or all(name in key or style.label(name) in key for key, name in cells):
         return None
-    return "header" if len(blocks) == 1 and all(len(key) == 1 for key in keys) else "row"
+    plain = len(blocks) == 1 and all(len(key) == 1 for key in keys)
+    return "header" if plain or len({name for _, name in cells}) == 1 else "row"
