@@ -66,6 +66,7 @@ class ElasticNetFamily(Family):
 
     l1_ratio: float = 1.0
     post: bool = False
+    tolerance: float = lasso.PATH_TOLERANCE
 
     def weights(self, columns: Columns) -> lasso.Weights:
         """The per-column weights of the two penalties."""
@@ -90,7 +91,7 @@ class ElasticNetFamily(Family):
         if len(levels) > 1 and regression.columns.gram is None and self.wants_gram(regression.columns):
             regression.columns.full_gram()
         weights = self.weights(regression.columns)
-        tolerance = 0.0 if self.post else lasso.PATH_TOLERANCE
+        tolerance = 0.0 if self.post else self.tolerance
         coefs = lasso.solve_path(regression, weights, levels, tolerance=tolerance)
         return refit_path(regression, coefs) if self.post else coefs
 

@@ -17,8 +17,8 @@ Split = tuple[Ints, Ints]
 
 def random_folds(n: int, count: int, context: Context, generator: np.random.Generator) -> Factor:
     """Deal rows, or whole clusters, into `count` folds, or one a fold if there are fewer."""
-    if context.clusters:
-        units = min(context.clusters, key=lambda factor: factor.levels)
+    units = min(context.clusters, key=lambda factor: factor.levels, default=context.copies)
+    if units is not None:
         return Factor.from_codes("fold", (generator.permutation(units.levels) % count)[units.codes])
     codes = generator.permutation(n) % count
     if context.sort_key is not None:

@@ -26,6 +26,7 @@ class Context:
     n_input, rows, index : How many rows the user gave, the positions of those in the sample (None
         for all) and the user's index (if any), so that fold ids can be matched to the sample.
     sort_key : Random folds are dealt along this vector's order, so that row order does not matter.
+    copies : Groups of rows that repeat one observation, which random folds keep together.
     """
 
     clusters: tuple[Factor, ...] = ()
@@ -34,6 +35,7 @@ class Context:
     rows: Ints | None = None
     index: Any = None
     sort_key: Floats | None = None
+    copies: Factor | None = None
 
     def __post_init__(self) -> None:
         check_count("random_state", self.random_state, 0)
@@ -51,6 +53,7 @@ class Context:
             rows=rows if self.rows is None else self.rows[rows],
             index=self.index,
             sort_key=None if self.sort_key is None else self.sort_key[rows],
+            copies=None if self.copies is None else self.copies.rows(rows),
         )
 
 
@@ -118,6 +121,10 @@ class Rule(ABC):
     def fit_many(self, problems: list[tuple[Family, Regression]], context: Context) -> list[Fit]:
         """Fit several regressions on the same columns."""
         return [self.fit(family, regression, context) for family, regression in problems]
+
+    def test_rows(self, n: int, context: Context) -> Ints | None:
+        """The rows that a predictor must set aside before `fit`, to score the final model on."""
+        return None
 
     @abstractmethod
     def describe(self, context: Context) -> str:
