@@ -25,3 +25,10 @@ from .results.regression import RegressionResult as RegressionResult
 from .tuning.crossval import CrossValidation as CrossValidation
 from .tuning.plugin import Plugin as Plugin
 from .report import plot as plot
+from .predict.lasso import ElasticNet as ElasticNet
+from .predict.lasso import Lasso as Lasso
+from .predict.paths import Path as Path
+from .predict.paths import elastic_net_path as elastic_net_path
+from .predict.paths import lasso_path as lasso_path
+from .predict.paths import ridge_path as ridge_path
+from .predict.ridge import Ridge as Ridge

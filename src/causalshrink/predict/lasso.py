@@ -1,0 +1,156 @@
+"""The lasso and the elastic net."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Floats
+from causalshrink.design.span import Span
+from causalshrink.errors import InputError, check_choice
+from causalshrink.predict.base import Regressor
+from causalshrink.predict.paths import elastic_net_family
+from causalshrink.predict.problem import Problem
+from causalshrink.solvers.family import ElasticNetFamily, Family
+from causalshrink.tuning.names import Penalty
+from causalshrink.tuning.rule import Context, Fit, Rule
+
+_L1_RATIOS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+
+
+class Lasso(Regressor):
+    """The lasso: minimise RSS + λ Σ fⱼ |sⱼbⱼ|, with an unpenalised intercept.
+
+    Parameters
+    ----------
+    penalty : λ, or a rule that chooses it: "cv", "cv1se", "plugin", "holdout", "rotation", "aic",
+        "bic", "ebic", or an object such as `CrossValidation(folds=5)`.
+    post : Refit the selected columns by least squares. Tuning then scores the refit.
+    standardize : Whether sⱼ is the column's standard deviation (divisor n), or 1.
+    penalty_factor : fⱼ for each column, or a dict from names of columns or terms to fⱼ, with 1 for the
+        rest. Zero leaves a column unpenalised, infinity keeps it out, and factors are not rescaled.
+    formula : Terms on the columns of a frame, such as "(age + region)**2" or "wage ~ .".
+    random_state : The seed for random folds.
+
+    Attributes
+    ----------
+    coef_, intercept_ : The fit, in the data's own units.
+    names_, params_, selected_ : The columns' names, the coefficients by name, and the non-zero ones.
+    penalty_ : The λ used.
+    curve_ : The tuning criterion over the grid, if a grid was searched.
+    loadings_ : What stands for fⱼsⱼ under the plug-in rule.
+    test_ : The forecast error on the test rows, under `Holdout` or `Rotation`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> Lasso(penalty=20_000).fit(X, y).selected_
+    ['bmi', 'bp', 's5']
+    """
+
+    _title = "Lasso"
+
+    def __init__(
+        self,
+        penalty: Penalty = "cv",
+        *,
+        post: bool = False,
+        standardize: bool = True,
+        penalty_factor: Any = None,
+        formula: str | None = None,
+        random_state: int = 0,
+    ) -> None:
+        super().__init__(
+            penalty,
+            standardize=standardize,
+            penalty_factor=penalty_factor,
+            formula=formula,
+            random_state=random_state,
+        )
+        self.post = post
+
+    def _family(self, problem: Problem, **options: Any) -> Family:
+        check_choice("post", self.post, [True, False])
+        return ElasticNetFamily(post=self.post, **options)
+
+    def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
+        coefs = refit(problem, fit) if self.post else fit.coefs
+        return coefs, float(problem.intercepts(coefs))
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("Refit", "least squares on the selected columns")] if self.post else []
+
+
+def refit(problem: Problem, fit: Fit) -> Floats:
+    """Least squares on the selected columns, with zero for the others."""
+    regression, coefs = problem.regression, np.zeros(len(fit.coefs))
+    if len(fit.support):
+        span = Span(regression.columns.design, regression.y[:, None], fit.support)
+        coefs[span.columns] = span.coefs[:, 0]
+    return coefs
+
+
+class ElasticNet(Regressor):
+    """The elastic net: minimise RSS + λ Σ fⱼ (α |sⱼbⱼ| + (1 − α) (sⱼbⱼ)²).
+
+    Parameters
+    ----------
+    l1_ratio : α, from 0 (ridge) to 1 (lasso). Given a list of values, or "cv" for seven from 0.01 to
+        1, the rule chooses α and λ together, on the same folds.
+    penalty, standardize, penalty_factor, formula, random_state : As in `Lasso`.
+
+    Attributes
+    ----------
+    l1_ratio_ : The α used.
+    curves_ : The tuning curve of each α tried. The other attributes are those of `Lasso`.
+    """
+
+    _title = "Elastic net"
+
+    def __init__(
+        self,
+        penalty: Penalty = "cv",
+        *,
+        l1_ratio: Any = 0.5,
+        standardize: bool = True,
+        penalty_factor: Any = None,
+        formula: str | None = None,
+        random_state: int = 0,
+    ) -> None:
+        super().__init__(
+            penalty,
+            standardize=standardize,
+            penalty_factor=penalty_factor,
+            formula=formula,
+            random_state=random_state,
+        )
+        self.l1_ratio = l1_ratio
+
+    def _family(self, problem: Problem, **options: Any) -> Family:
+        return elastic_net_family(self.l1_ratio, options)
+
+    def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
+        ratios, options = self._ratios(), self._options(problem)
+        families = [elastic_net_family(ratio, options) for ratio in ratios]
+        fits = rule.fit_many([(family, problem.regression) for family in families], context)
+        self.curves_ = {float(ratio): fit.curve for ratio, fit in zip(ratios, fits, strict=True) if fit.curve}
+        if len(ratios) > 1 and not self.curves_:
+            raise InputError(
+                f"l1_ratio={self.l1_ratio!r} is to be tuned, but penalty={self.penalty!r} compares no fits. "
+                "Use penalty='cv', or give one l1_ratio."
+            )
+        best = int(np.argmin([fit.curve.values.min() if fit.curve else 0.0 for fit in fits]))
+        self.l1_ratio_ = float(ratios[best])
+        return families[best], fits[best]
+
+    def _ratios(self) -> list[Any]:
+        if isinstance(self.l1_ratio, str):
+            check_choice("l1_ratio", self.l1_ratio, ["cv"])
+            return list(_L1_RATIOS)
+        return list(self.l1_ratio) if np.ndim(self.l1_ratio) and len(self.l1_ratio) else [self.l1_ratio]
+
+    def _facts(self) -> list[tuple[str, str]]:
+        tuned = f" (the best of {len(self.curves_)})" if len(self.curves_) > 1 else ""
+        return [("l1_ratio", f"{self.l1_ratio_:g}{tuned}")]

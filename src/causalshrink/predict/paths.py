@@ -1,0 +1,133 @@
+"""Coefficients along a grid of penalties. Nothing here imports scikit-learn, so a call starts quickly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalshrink.arrays import Floats, Variable
+from causalshrink.errors import check_choice, check_number
+from causalshrink.predict.inputs import Recipe, read_training
+from causalshrink.predict.problem import Problem, penalty_factors
+from causalshrink.runtime import check_size
+from causalshrink.sample.sources import Block
+from causalshrink.solvers.family import ElasticNetFamily, Family
+from causalshrink.solvers.ridge_family import RidgeFamily
+from causalshrink.tuning.rule import checked_grid
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Path:
+    """A fit at each of several penalties.
+
+    Attributes
+    ----------
+    penalties : In the order given; the default grid decreases.
+    coefs : One row a penalty and one column a name, in the data's own units.
+    intercepts : One for each penalty.
+    names : The names of the columns.
+    scales : The columns' standard deviations, which turn `coefs` into standardised coefficients.
+    """
+
+    penalties: Floats = field(repr=False)
+    coefs: Floats = field(repr=False)
+    intercepts: Floats = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
+    scales: Floats = field(repr=False)
+    _recipe: Recipe = field(repr=False)
+
+    def predict(self, X: Any) -> Floats:
+        """The linear predictions for new rows, one column a penalty."""
+        return self._recipe.product(X, self.coefs.T, "the path") + self.intercepts
+
+    def to_frame(self) -> pd.DataFrame:
+        """The coefficients, indexed by penalty."""
+        return pd.DataFrame(self.coefs, pd.Index(self.penalties, name="penalty"), self.names, copy=True)
+
+    def __repr__(self) -> str:
+        span = f"from {self.penalties[0]:.4g} to {self.penalties[-1]:.4g}"
+        return f"<Path of {len(self.names):,} coefficients at {len(self.penalties):,} penalties {span}>"
+
+
+def shape_options(standardize: bool, penalty_factor: Any, block: Block) -> dict[str, Any]:
+    """The checked fields that every family has."""
+    check_choice(
+        "standardize", bool(standardize) if isinstance(standardize, np.bool_) else standardize, [True, False]
+    )
+    return {"standardize": bool(standardize), "factors": penalty_factors(penalty_factor, block)}
+
+
+def elastic_net_family(l1_ratio: float, options: dict[str, Any], **fields: Any) -> Family:
+    """The elastic net, which without a lasso part is ridge and has its own solver."""
+    if check_number("l1_ratio", l1_ratio, 0, 1) == 0:
+        return RidgeFamily(**options)
+    return ElasticNetFamily(l1_ratio=float(l1_ratio), **options, **fields)
+
+
+def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> Path:
+    """A family's path at the user's penalties, or on its own grid."""
+    regression = problem.regression
+    levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
+    check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
+    coefs = family.path(regression, levels)
+    if penalties is not None:
+        given = np.array(penalties, dtype=float, ndmin=1)
+        levels, coefs = given, coefs[np.searchsorted(-levels, -given)]
+    return Path(
+        penalties=levels,
+        coefs=coefs,
+        intercepts=problem.intercepts(coefs),
+        names=problem.sample.controls.names,
+        scales=regression.columns.sd,
+        _recipe=recipe,
+    )
+
+
+def elastic_net_path(
+    X: Any,
+    y: Variable = None,
+    penalties: Any = None,
+    *,
+    l1_ratio: float = 0.5,
+    standardize: bool = True,
+    penalty_factor: Any = None,
+    sample_weight: Variable = None,
+    formula: str | None = None,
+) -> Path:
+    """Minimise RSS + λ (α‖b‖₁ + (1 − α)‖b‖²), with α = `l1_ratio`, at each of several λ.
+
+    Parameters
+    ----------
+    X, y, sample_weight : As in `Lasso.fit`.
+    penalties : The values of λ, at which the optimality conditions then hold to rounding. By default,
+        100 values from the smallest that selects nothing down to 1% of it, with each column's
+        condition met to 0.05% of its penalty.
+    standardize, penalty_factor, formula : As in `Lasso`.
+    """
+    sample, recipe = read_training(X, y, formula, sample_weight)
+    options = shape_options(standardize, penalty_factor, sample.controls)
+    exact = {} if penalties is None else {"tolerance": 0.0}
+    return trace(elastic_net_family(l1_ratio, options, **exact), Problem.of(sample), recipe, penalties)
+
+
+def lasso_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:
+    """Minimise RSS + λ‖b‖₁ at each of several λ. The options are those of `elastic_net_path`.
+
+    Examples
+    --------
+    >>> path = lasso_path([[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0], [2.0, 0.0], standardize=False)
+    >>> path.coefs.round(6).tolist()
+    [[0.5], [1.0]]
+    """
+    return elastic_net_path(X, y, penalties, l1_ratio=1.0, **options)
+
+
+def ridge_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:
+    """Minimise RSS + λ‖b‖² at each of several λ. The options are those of `elastic_net_path`.
+
+    The default grid has 100 values from 1,000 n down to n / 10,000, for standardised columns.
+    """
+    return elastic_net_path(X, y, penalties, l1_ratio=0.0, **options)
