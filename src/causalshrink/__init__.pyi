@@ -32,3 +32,5 @@ from .predict.paths import elastic_net_path as elastic_net_path
 from .predict.paths import lasso_path as lasso_path
 from .predict.paths import ridge_path as ridge_path
 from .predict.ridge import Ridge as Ridge
+from .poverty.mapping import poverty_map as poverty_map
+from .results.poverty import PovertyMap as PovertyMap

@@ -1,0 +1,1 @@
+"""Small-area estimates of poverty from a survey and a census."""
