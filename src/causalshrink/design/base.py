@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.arrays import Floats, Ints, Mask, Matrix
 from causalshrink.design.factor import Factor
 
 if TYPE_CHECKING:
@@ -38,6 +38,9 @@ class Design(ABC):
 
     cheap_gram_width: int = 150
     """Up to this many columns, X'X costs no more than the few passes over X that it would save."""
+
+    factorised_width: int = 4000
+    """While n or p is at most this, one factorisation serves ridge better than iterating does."""
 
     @abstractmethod
     def map_rows(
@@ -116,6 +119,11 @@ class Design(ABC):
     def row_squares(self, coefs: Floats) -> Floats:
         """Each row's sum of squares in X @ coefs; leverages, if those columns are orthonormal."""
         return self.map_rows(lambda block: block.row_squares(coefs), combine=stacked)
+
+    def gram_product(self, coefs: Floats, used: Mask | None = None) -> Floats:
+        """X'X @ coefs in one pass. Column k of the n × k mask `used` picks the rows for column k."""
+        aligned = () if used is None else (used,)
+        return self.map_rows(lambda block, *rows: block.gram_product(coefs, *rows), *aligned)
 
     def sparse_columns(self) -> tuple[Matrix, Floats, Floats] | None:
         """(S, left, right) with X = S − left @ right and S in CSC form, if sweeping S is cheap."""

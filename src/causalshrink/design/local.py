@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.arrays import Floats, Ints, Mask, Matrix
 from causalshrink.design.base import Design, total
 from causalshrink.design.factor import Factor
 from causalshrink.design.qr import compress_groups, triangle
@@ -85,6 +85,10 @@ class LocalDesign(Design):
         if self.implicit:
             product = product - self.right.T @ (self.left.T @ vectors)
         return product
+
+    def gram_product(self, coefs: Floats, used: Mask | None = None) -> Floats:
+        fitted = self.matmul(coefs)
+        return self.rmatmul(fitted if used is None else fitted * used)
 
     def gram(self) -> Floats:
         check_size(self.shape[1] ** 2, f"The Gram matrix of {self.shape[1]:,} columns", "Use fewer columns.")

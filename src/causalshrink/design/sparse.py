@@ -32,6 +32,8 @@ def _scaled(matrix: Matrix, factors: Floats) -> Matrix:
 class SparseDesign(LocalDesign):
     """A float64 CSR or CSC array without duplicate entries."""
 
+    factorised_width = 1000
+
     @cached_property
     def _by_row(self) -> Matrix:
         return self.values.tocsr()

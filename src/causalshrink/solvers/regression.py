@@ -9,6 +9,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
+from causalshrink.design.projection import Projection
 
 # What is left of a column that is constant in a subset of rows is rounding error of about this size.
 _CONSTANT = 1e-11
@@ -23,6 +24,7 @@ class Columns:
     mass : The sum of the weights. It is n for a whole sample and less for a training set.
     sq_norms : The columns' sums of squares; zero marks a column that no fit may use.
     gram : X'X once it has been computed, else None.
+    projection : What was partialled out of the design, if it may be more than the intercept.
     """
 
     def __init__(
@@ -31,10 +33,11 @@ class Columns:
         root: Floats,
         sq_norms: Floats | None = None,
         gram: Floats | None = None,
+        projection: Projection | None = None,
     ) -> None:
         # A training set whose Gram matrix is known seldom needs its rows, so they are built on demand.
         self._design = design
-        self.root, self.gram = root, gram
+        self.root, self.gram, self.projection = root, gram, projection
         self.mass = float(root @ root)
         self.sq_norms = self.design.sq_norms if sq_norms is None else sq_norms
         self.n, self.p = len(root), len(self.sq_norms)
@@ -48,6 +51,16 @@ class Columns:
     def sd(self) -> Floats:
         """The columns' weighted standard deviations, with divisor n."""
         return np.sqrt(self.sq_norms / self.mass)
+
+    @property
+    def room(self) -> int:
+        """The number of rows less the number of parameters partialled out."""
+        return self.n - (1 if self.projection is None else self.projection.rank)
+
+    @property
+    def base_leverage(self) -> Floats:
+        """Each row's leverage in what was partialled out."""
+        return self.root**2 / self.mass if self.projection is None else self.projection.leverage
 
     def full_gram(self) -> Floats:
         """X'X, computed once."""
@@ -73,16 +86,17 @@ class Columns:
             subset = self.design.rows(rows)
             means = subset.rmatmul(root) / (root @ root)
             design = subset.minus(root[:, None], means[None])
-            return Columns(design, root, self._without_constants(design.sq_norms)), means
+            return Columns(design, root, self.without_constants(design.sq_norms)), means
         means = sums / (root @ root)
         gram -= np.outer(means, sums)
 
         def centred() -> Design:
             return self.design.rows(rows).minus(root[:, None], means[None])
 
-        return Columns(centred, root, self._without_constants(np.diagonal(gram)), gram), means
+        return Columns(centred, root, self.without_constants(np.diagonal(gram)), gram), means
 
-    def _without_constants(self, sq_norms: Floats) -> Floats:
+    def without_constants(self, sq_norms: Floats) -> Floats:
+        """Sums of squares on a subset of the rows, with zero for columns that are constant there."""
         return np.where((sq_norms > _CONSTANT * self.sq_norms) & (self.sq_norms > 0), sq_norms, 0.0)
 
 

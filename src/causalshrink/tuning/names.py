@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from causalshrink.errors import InputError, check_choice, check_number
 from causalshrink.tuning.crossval import CrossValidation
+from causalshrink.tuning.leave_one_out import GCV, LeaveOneOut
 from causalshrink.tuning.plugin import Plugin
 from causalshrink.tuning.rule import Fixed, Rule
 
@@ -12,6 +13,8 @@ Penalty = float | str | Rule
 _NAMED: dict[str, Callable[[], Rule]] = {
     "plugin": Plugin,
     "cv": CrossValidation,
+    "loo": LeaveOneOut,
+    "gcv": GCV,
     "cv1se": lambda: CrossValidation(choice="1se"),
 }
 
