@@ -10,6 +10,7 @@ from causalshrink.causal.workings import Refit, Workings
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import solve_moments
 from causalshrink.results.regression import RegressionResult
+from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import read_sample
 from causalshrink.tuning.names import Penalty, as_rule
 
@@ -27,6 +28,7 @@ def double_selection(
     weights: Variable = None,
     vcov: str | None = None,
     penalty: Penalty | None = None,
+    hierarchy: Any = False,
     random_state: int = 0,
 ) -> RegressionResult:
     """Regress the outcome on the treatment and on the controls that predict either of them.
@@ -45,6 +47,8 @@ def double_selection(
     vcov : "iid", "HC0" to "HC3", or "CR0" to "CR3". The default is HC3, or CR3 with clusters.
     penalty : A number or a tuning rule. The default is the plug-in rule, checked for under-selection;
         `Plugin()` is the published procedure without that check.
+    hierarchy : With True, a selected power or product in the `controls` formula brings in its parents,
+        as I(age**2) does age. A mapping such as {"age2": ["age"]} names the parents instead.
     random_state : The seed for folds and simulated penalties.
     """
     rule = as_rule("plugin" if penalty is None else penalty)
@@ -61,7 +65,8 @@ def double_selection(
     )
     resolve_kind(vcov, sample.clusters)
     context = sample.context(random_state, sample.outcome.values[:, 0])
-    targets = Targets.select(sample, rule, context)
+    parents = read_hierarchy(hierarchy, sample.controls, formula=isinstance(controls, str))
+    targets = Targets.select(sample, rule, context, parents)
     final = _regress_on_union(targets)
     return RegressionResult(
         method="Double selection",

@@ -13,6 +13,7 @@ from causalshrink.causal.stage import equation_fields
 from causalshrink.causal.workings import Workings
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.results.regression import RegressionResult
+from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import read_sample
 from causalshrink.solvers.regression import Columns
 from causalshrink.tuning.names import Penalty, as_rule
@@ -35,6 +36,7 @@ def post_lasso(
     weights: Variable = None,
     vcov: str | None = None,
     penalty: Penalty = "plugin",
+    hierarchy: Any = False,
     random_state: int = 0,
 ) -> RegressionResult:
     """Choose among the controls by lasso, then regress the outcome on those chosen.
@@ -56,7 +58,8 @@ def post_lasso(
     resolve_kind(vcov, sample.clusters)
     columns = Columns(sample.partial("controls", consume=False), sample.projection.root)
     context = sample.context(random_state, sample.outcome.values[:, 0])
-    (selection,) = select(rule, columns, [sample.y], context)
+    parents = read_hierarchy(hierarchy, sample.controls, formula=isinstance(controls, str))
+    (selection,) = select(rule, columns, [sample.y], context, hierarchy=parents)
     none = np.arange(0)
     regression = all_coefficients(sample, none, selection.support)
 

@@ -13,6 +13,7 @@ from causalshrink.design.span import Span
 from causalshrink.results.records import Step
 from causalshrink.solvers import lasso
 from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
+from causalshrink.solvers.hierarchy import Hierarchy
 from causalshrink.solvers.regression import Columns, Regression, fitted
 from causalshrink.tuning.rule import Context, Fit, Rule
 
@@ -24,11 +25,13 @@ class Selection:
     regression: Regression
     fit: Fit
     loadings: Floats
+    hierarchy: Hierarchy | None = None
 
-    @property
+    @cached_property
     def support(self) -> Ints:
-        """The selected columns."""
-        return self.fit.support
+        """The selected columns, with their parents under a hierarchy."""
+        chosen = self.fit.support
+        return self.hierarchy.closure(chosen, self.regression.columns) if self.hierarchy else chosen
 
     def residuals(self, *, post: bool = True) -> Floats:
         """The response less its post-lasso fit, or less its lasso fit."""
@@ -56,10 +59,10 @@ class Selection:
             passes=fit.passes,
             cycled=fit.cycled,
             _names=tuple(names),
-            _support=fit.support,
+            _support=self.support,
             _loadings=self.loadings,
-            _lasso=fit.coefs[fit.support],
-            _post=least_squares(self.regression, fit.support)[fit.support],
+            _lasso=fit.coefs[self.support],
+            _post=least_squares(self.regression, self.support)[self.support],
         )
 
 
@@ -69,13 +72,16 @@ def select(
     responses: Sequence[Floats],
     context: Context,
     factors: Sequence[Floats | None] | None = None,
+    hierarchy: Hierarchy | None = None,
 ) -> list[Selection]:
     """Run the lasso of each response on the same columns, each with its own penalty factors if given."""
     families = [ElasticNetFamily(factors=each) for each in factors or [None] * len(responses)]
     regressions = [Regression(columns, np.ascontiguousarray(response)) for response in responses]
     problems: list[tuple[Family, Regression]] = list(zip(families, regressions, strict=True))
     return [
-        Selection(regression, fit, family.weights(columns).l1 if fit.loadings is None else fit.loadings)
+        Selection(
+            regression, fit, family.weights(columns).l1 if fit.loadings is None else fit.loadings, hierarchy
+        )
         for family, regression, fit in zip(
             families, regressions, rule.fit_many(problems, context), strict=True
         )

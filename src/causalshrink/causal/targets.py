@@ -17,6 +17,7 @@ from causalshrink.design.dense import DenseDesign
 from causalshrink.design.qr import triangle
 from causalshrink.design.span import Span
 from causalshrink.sample.sample import Sample
+from causalshrink.solvers.hierarchy import Hierarchy
 from causalshrink.solvers.regression import Columns
 from causalshrink.tuning.rule import Context, Rule
 
@@ -35,7 +36,9 @@ class Targets:
     treatment_lassos: list[Selection]
 
     @classmethod
-    def select(cls, sample: Sample, rule: Rule, context: Context) -> Targets:
+    def select(
+        cls, sample: Sample, rule: Rule, context: Context, hierarchy: Hierarchy | None = None
+    ) -> Targets:
         """Run all the lassos together."""
         check_identified(sample, sample.d)
         controls, (p, k) = sample.partial("controls"), (len(sample.controls), len(sample.treatment))
@@ -43,7 +46,7 @@ class Targets:
             controls.beside(DenseDesign(sample.d)) if k > 1 else controls, sample.projection.root
         )
         factors = [np.where(np.arange(columns.p) == p + j, np.inf, 1.0) for j in range(k)]
-        lassos = select(rule, columns, [*[sample.y] * k, *sample.d.T], context, factors * 2)
+        lassos = select(rule, columns, [*[sample.y] * k, *sample.d.T], context, factors * 2, hierarchy)
         return cls(sample, controls, columns, lassos[:k], lassos[k:])
 
     @property
