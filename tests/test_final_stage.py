@@ -8,7 +8,6 @@ from reference import assert_close
 
 import causalshrink as cs
 from causalshrink.design import effects
-from causalshrink.inference import cluster_leverage
 
 ROLES = {"outcome": "y", "treatment": ["d", "d2"], "controls": "x0 + x1 + x2"}
 
@@ -129,10 +128,6 @@ def test_approximations_are_printed(panel, monkeypatch):
     averaged = cs.ols(panel, **ROLES, absorb=["unit", "year"], cluster="unit")
     assert "averaged" in averaged.vcov_description and "averaged" not in exact.vcov_description
     assert_close(averaged.bse, exact.bse, 0.01)
-    monkeypatch.setattr(cluster_leverage, "_ROW_CELLS", 0)
-    fallback = cs.ols(panel, **ROLES, cluster="unit")
-    assert "out of reach" in fallback.vcov_description
-    assert_close(fallback.bse, cs.ols(panel, **ROLES, cluster="unit", vcov="CR1").bse)
 
 
 def test_two_way_default_is_at_least_each_one_way(panel):

@@ -81,6 +81,13 @@ class Design(ABC):
         """
 
     @abstractmethod
+    def map_groups(self, function: Callable[[Floats, Ints], Any], extra: Floats, groups: Factor) -> list[Any]:
+        """Call `function(rows, codes)` on batches of whole groups of [X, extra], sorted by group.
+
+        A group taller than wide arrives as its R factor, which has the same cross-products.
+        """
+
+    @abstractmethod
     def to_dense(self) -> Floats:
         """The matrix as an array that the caller must not write to."""
 

@@ -119,6 +119,9 @@ class DenseDesign(LocalDesign):
         values = self.values[index] if self.values.flags.c_contiguous else self.values.T.take(index, 1).T
         return DenseDesign(values, self.left[index], self.right)
 
+    def made_explicit(self, columns: Ints) -> DenseDesign:
+        return DenseDesign(self.to_dense()) if len(columns) and self.implicit else self
+
     def scale_rows(self, factors: Floats) -> DenseDesign:
         return DenseDesign(self.values * factors[:, None], self.left * factors[:, None], self.right)
 

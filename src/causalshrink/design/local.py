@@ -53,6 +53,10 @@ class LocalDesign(Design):
     @abstractmethod
     def _values_gram(self) -> Floats: ...
 
+    @abstractmethod
+    def made_explicit(self, columns: Ints) -> LocalDesign:
+        """The same matrix, with the subtraction carried out for columns where it cancels most digits."""
+
     @cached_property
     def _by_row(self) -> Matrix:
         """The values in a form that is quick to slice by row."""
@@ -128,6 +132,18 @@ class LocalDesign(Design):
         for rows, block in self.chunks(min_rows=4 * width):
             factor = triangle([[factor], [block, extra[rows]]])
         return factor, np.zeros(len(factor), dtype=np.intp)
+
+    def map_groups(self, function: Callable[[Floats, Ints], Any], extra: Floats, groups: Factor) -> list[Any]:
+        order, ends = np.argsort(groups.codes, kind="stable"), np.cumsum(groups.sizes)
+        step = max(2 * CHUNK_CELLS // (self.shape[1] + extra.shape[1]), 1)
+        cuts = np.unique(ends[np.searchsorted(ends, np.arange(step, ends[-1], step))])
+        chunks = (np.sort(rows) for rows in np.split(order, cuts) if len(rows))
+        return [
+            function(
+                *compress_groups(np.hstack([self.rows(rows).to_dense(), extra[rows]]), groups.codes[rows])
+            )
+            for rows in chunks
+        ]
 
     def take(self, columns: Ints) -> Self:
         norms = None if self._sq_norms is None else self._sq_norms[columns]

@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from causalshrink.arrays import Floats, Ints, Matrix
-from causalshrink.design.base import Design
 from causalshrink.design.effects import Effects
 from causalshrink.design.factor import Factor
-from causalshrink.design.local import column_dots
+from causalshrink.design.local import column_dots, dense
 from causalshrink.design.qr import COLLINEAR, orthonormal_basis
 
 
@@ -96,16 +95,16 @@ class Projection:
             centred *= self.root[:, None]
         return centred
 
-    def fit(self, weighted: Design) -> tuple[Matrix, Matrix]:
-        """(left, right) such that left @ right is the projection of a weighted design."""
+    @cached_property
+    def columns(self) -> Matrix:
+        """Weighted columns that span all that is partialled out: the effects' dummies, then `basis`."""
         if self.effects is None:
-            return self.basis, weighted.rmatmul(self.basis).T
-        left = self.effects.dummies
-        right = self.effects.coefficients(weighted.rmatmul(left).T)
-        if not self.basis.shape[1]:
-            return left, right
-        left = sparse.hstack([left, sparse.csr_array(self.basis)], format="csr")
-        kept = weighted.rmatmul(self.basis).T
-        if sparse.issparse(right):
-            return left, sparse.vstack([right, sparse.csr_array(kept)], format="csr")
-        return left, np.vstack([right, kept])
+            return self.basis
+        return sparse.hstack([self.effects.dummies, sparse.csr_array(self.basis)], format="csr")
+
+    def coefficients(self, sums: Matrix) -> Matrix:
+        """The C for which `columns` @ C is the projection of a weighted X, given `columns`' X."""
+        if self.effects is None or len(self.effects.factors) == 1:
+            return sums.tocsr() if sparse.issparse(sums) else sums
+        levels = self.effects.dummies.shape[1]
+        return np.vstack([self.effects.coefficients(sums[:levels]), dense(sums[levels:])])

@@ -102,7 +102,9 @@ class SparseDesign(LocalDesign):
 
             return DenseDesign(self.to_dense()).partial_out(projection, consume=True)
         weighted = self.scale_rows(projection.root) if projection.weighted else self
-        result = weighted.minus(*projection.fit(weighted))
+        result = weighted.minus(
+            projection.columns, projection.coefficients(weighted.rmatmul(projection.columns).T)
+        )
         fragile = np.flatnonzero(result.sq_norms < _CANCELLATION * weighted.sq_norms)
         return result._with_columns(fragile, self._residuals(fragile, projection)) if len(fragile) else result
 
@@ -116,6 +118,13 @@ class SparseDesign(LocalDesign):
             what = "Storing the sparse columns that keep= and absorb= almost explain"
             check_size(1.5 * stored, what, "Leave those columns out.")
         return sparse.hstack(parts, format="csc")
+
+    def made_explicit(self, columns: Ints) -> SparseDesign:
+        return (
+            self._with_columns(columns, sparse.csc_array(self.take(columns).to_dense()))
+            if len(columns)
+            else self
+        )
 
     def _with_columns(self, columns: Ints, replacement: Matrix) -> SparseDesign:
         """Store the given columns explicitly, with nothing left to subtract from them."""

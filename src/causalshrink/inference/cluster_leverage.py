@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor
-from causalshrink.design.qr import compress_groups
 from causalshrink.inference.equation import Equation
 
 SATURATED = 1e-9
 """A leverage this close to 1 means that the fit leaves no residual in that direction."""
 
-# Limits on holding the dummies of effects that cross clusters, and on the regressors' rotated rows.
+# Limits on holding the dummies of effects that cross clusters.
 _EFFECT_CELLS, _EFFECT_FLOPS = 4e7, 2e10
-_ROW_CELLS = 1e8
+_SPREAD_CELLS = 2e7
 _BATCH_CELLS = 1 << 21
 _SMALL_LEVERAGE = 0.05
 
@@ -38,8 +40,8 @@ class Scores:
     caveat: str = ""
 
 
-def adjusted_cluster_scores(equation: Equation, groups: Factor, power: float) -> Scores | None:
-    """The corrected scores, or None if the regressors' rows are too many to hold."""
+def adjusted_cluster_scores(equation: Equation, groups: Factor, power: float) -> Scores:
+    """The corrected scores of one equation."""
     hat, (n, k) = equation.hat, equation.influence.shape
     effects, crossing, inflation, caveat = hat.projection.effects, np.empty((n, 0)), 1.0, ""
     if effects:
@@ -51,48 +53,52 @@ def adjusted_cluster_scores(equation: Equation, groups: Factor, power: float) ->
             caveat = "leverage of effects that cross clusters averaged"
         else:
             crossing = found
+    scale = np.linalg.norm(equation.influence, axis=0)
     extra = np.hstack(
-        [crossing, hat.projection.basis, hat.basis, equation.influence, equation.residuals[:, None]]
+        [crossing, hat.projection.basis, hat.basis, equation.influence / scale, equation.residuals[:, None]]
     )
-    width = extra.shape[1] + (hat.span.rank if hat.span else 0)
-    if np.minimum(groups.sizes, width).sum() * width > _ROW_CELLS:
-        return None
-    if hat.span and hat.span.rank:
-        rows, codes = hat.span.design.compress(extra, groups)
-        rows[:, : hat.span.rank] = rows[:, : hat.span.rank] @ hat.span.whitener
-    else:
-        rows, codes = compress_groups(extra, groups.codes)
-    values, df, unseen = _correct(rows, codes, k, power)
-    return Scores(values * inflation, df, unseen, caveat)
+    design, whitener = (
+        (hat.span.design, hat.span.whitener)
+        if hat.span and hat.span.rank
+        else (DenseDesign(np.empty((n, 0))), np.empty((0, 0)))
+    )
+    batches = design.map_groups(partial(_correct, whitener, k, power), extra, groups)
+    codes, scores, variances, overlaps = (np.concatenate([batch[j] for batch in batches]) for j in range(4))
+    unseen, spread = (sum(batch[j] for batch in batches) for j in (4, 5))
+    # The variance estimate is a quadratic form in the errors; these are its squared entries.
+    squares = np.square(variances).sum(axis=0)
+    squares += np.maximum(np.square(spread).sum(axis=(1, 2)) - np.square(overlaps).sum(axis=0), 0)
+    df = np.divide(variances.sum(axis=0) ** 2, squares, out=np.ones(k), where=squares > 1e-20)
+    return Scores(
+        scores[np.argsort(codes)] * scale * inflation,
+        np.clip(df, 1, groups.levels - 1),
+        unseen * scale**2,
+        caveat,
+    )
 
 
-def _correct(rows: Floats, codes: Ints, k: int, power: float) -> tuple[Floats, Floats, Floats]:
-    """Work through clusters of equal size together. `rows` is [basis, influence, residual], by cluster."""
-    sizes = np.bincount(codes)
-    starts, width = np.cumsum(sizes) - sizes, rows.shape[1] - k - 1
-    scores, unseen = np.empty((len(sizes), k)), np.zeros(k)
-    scale = np.linalg.norm(rows[:, width:-1], axis=0)
-    variances, overlaps = np.empty((len(sizes), k)), np.empty((len(sizes), k))
-    # With many coefficients, only the diagonal of the variance's own variance is affordable.
-    spread = np.zeros((k, width, width)) if k * width**2 <= _ROW_CELLS else None
+def _correct(whitener: Floats, k: int, power: float, rows: Floats, codes: Ints) -> tuple[Any, ...]:
+    """Correct whole clusters, those of equal size together. `rows` is [regressors, influence, residual]."""
+    rows[:, : len(whitener)] = rows[:, : len(whitener)] @ whitener
+    codes, starts, sizes = np.unique(codes, return_index=True, return_counts=True)
+    width, unseen = rows.shape[1] - k - 1, np.zeros(k)
+    scores, variances, overlaps = np.empty((3, len(sizes), k))
+    # With very many coefficients, the terms between clusters are too dear and are left out.
+    spread = np.zeros((k, width, width) if k * width**2 <= _SPREAD_CELLS else (k, 0, 0))
     for size in np.unique(sizes):
         members = np.flatnonzero(sizes == size)
-        for batch in np.array_split(members, len(members) * size * rows.shape[1] // _BATCH_CELLS + 1):
+        for batch in np.array_split(members, len(members) * max(size, k) * rows.shape[1] // _BATCH_CELLS + 1):
             block = rows[starts[batch, None] + np.arange(size)]
-            basis, influence = block[:, :, :width], block[:, :, width:-1] / scale
-            adjusted, hidden = _inverse_power(basis @ basis.mT, influence, power)
+            basis = block[:, :, :width]
+            adjusted, hidden = _inverse_power(basis @ basis.mT, block[:, :, width:-1], power)
             scores[batch] = np.einsum("gik,gi->gk", adjusted, block[:, :, -1])
             unseen += hidden
             fitted = np.moveaxis(basis.mT @ adjusted, 2, 0)
             overlaps[batch] = np.einsum("kgw,kgw->gk", fitted, fitted)
             variances[batch] = np.einsum("gik,gik->gk", adjusted, adjusted) - overlaps[batch]
-            if spread is not None:
+            if spread.size:
                 spread += fitted.mT @ fitted
-    squares = np.square(variances).sum(axis=0)
-    if spread is not None:
-        squares += np.maximum(np.square(spread).sum(axis=(1, 2)) - np.square(overlaps).sum(axis=0), 0)
-    df = np.divide(variances.sum(axis=0) ** 2, squares, out=np.ones(k), where=squares > 1e-20)
-    return scores * scale, np.clip(df, 1, len(sizes) - 1), unseen * scale**2
+    return codes, scores, variances, overlaps, unseen, spread
 
 
 def _inverse_power(hats: Floats, vectors: Floats, power: float) -> tuple[Floats, Floats]:

@@ -150,22 +150,16 @@ def _clustered(equations: Sequence[Equation], kind: str, clusters: Sequence[Fact
 def _cluster_scores(
     equation: Equation, kind: str, groups: Factor, clusters: Sequence[Factor], fewest: int
 ) -> Scores:
-    adjusted = (
-        adjusted_cluster_scores(equation, groups, 1.0 if kind == "CR3" else 0.5)
-        if kind in ("CR2", "CR3")
-        else None
-    )
-    if adjusted is not None:
-        return adjusted
+    if kind in ("CR2", "CR3"):
+        return adjusted_cluster_scores(equation, groups, 1.0 if kind == "CR3" else 0.5)
     n, k = equation.influence.shape
     values = groups.sums(equation.influence * equation.residuals[:, None])
-    if kind != "CR0":
+    if kind == "CR1":
         effects = equation.hat.projection.effects
         # Effects nested in clusters cost no degrees of freedom beyond the intercept that they span.
         rank = equation.rank - (max(effects.nested_rank(clusters) - 1, 0) if effects else 0)
         values *= np.sqrt(fewest / (fewest - 1) * (n - 1) / (n - rank))
-    caveat = "leverages out of reach, so Stata's factor is used" if kind in ("CR2", "CR3") else ""
-    return Scores(values, np.full(k, fewest - 1.0), np.zeros(k), caveat)
+    return Scores(values, np.full(k, fewest - 1.0), np.zeros(k))
 
 
 def _two_way(first: Floats, second: Floats, both: Floats, kind: str) -> Floats:

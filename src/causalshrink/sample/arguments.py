@@ -94,7 +94,7 @@ def read_source(
     terms = named_terms(role, value, frame, free)
     if terms is not None:
         assert frame is not None
-        return _frame_source(role, frame, terms, frame.index if indexed else None)
+        return frame_source(role, frame, terms, frame.index if indexed else None)
     if sparse.issparse(value):
         if role in LABEL_ROLES:
             raise InputError(f"{role}= got a sparse matrix; give one label for each row.")
@@ -119,10 +119,11 @@ def read_source(
         check_column(value, value.columns[value.columns.duplicated()][0], role)
     if isinstance(value.columns, pd.RangeIndex):
         value = value.set_axis(default_names(role, value.shape[1]), axis=1)
-    return _frame_source(role, value, [(Part.lookup(name),) for name in value.columns], index)
+    return frame_source(role, value, [(Part.lookup(name),) for name in value.columns], index)
 
 
-def _frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> Source:
+def frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> Source:
+    """The source for terms on a frame; plain numeric columns skip the encoder."""
     plain = role not in LABEL_ROLES and all(len(term) == 1 and term[0].kind == "column" for term in terms)
     numeric = numeric_source(role, frame, [term[0].variables[0] for term in terms], index) if plain else None
     return numeric or FrameSource(role, frame, terms, index)

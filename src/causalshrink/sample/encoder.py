@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,21 @@ class Encoder:
     def transform(self, frame: pd.DataFrame) -> Matrix:
         """Encode another frame without missing values. A level not seen before is an error."""
         return self._assemble({part: self._read(part, frame) for part in self._parts}, len(frame))
+
+    def restricted(self, columns: Ints) -> tuple[Encoder, Ints]:
+        """The encoder of only the terms behind some columns, and those columns' positions in its output."""
+        owners = np.searchsorted([term.columns.stop for term in self.terms], columns, side="right")
+        kept, ranks = np.unique(owners, return_inverse=True)
+        part = Encoder([self._terms[k] for k in kept], self.role, all_levels=self._all_levels)
+        part.state, part.levels, part._labels = self.state, self.levels, self._labels
+        part._cells, start = [self._cells[k] for k in kept], 0
+        for term in (self.terms[k] for k in kept):
+            part.terms.append(replace(term, columns=range(start, start + len(term.columns))))
+            start += len(term.columns)
+        moves = [
+            new.columns.start - self.terms[k].columns.start for k, new in zip(kept, part.terms, strict=True)
+        ]
+        return part, columns + np.array(moves, dtype=int)[ranks]
 
     def representatives(self, frame: pd.DataFrame) -> Ints:
         """Few rows, among which every combination of levels in the frame occurs."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from causalshrink.errors import (
     listing,
     warn,
 )
-from causalshrink.sample.arguments import read_source
+from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.formula import uses_dot
 from causalshrink.sample.frames import as_pandas, has_column
 from causalshrink.sample.sources import Block, FrameSource, Source
@@ -190,6 +190,12 @@ def _absent(value: Variable) -> bool:
 def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
     """A source for each role, reading a formula with `.` last so that it can leave the others out."""
     frame = as_pandas(pd.DataFrame(data) if isinstance(data, dict) else data)
+    read = partial(read_source, indexed=isinstance(data, pd.DataFrame))
+    if lazy := any(map(is_dask, [data, *roles.values()])):
+        from causalshrink.sample import distributed
+
+        frame = data._meta if is_dask(data) else frame
+        read = partial(distributed.read_lazily, data, read)
     if frame is not None and not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"The first argument must be a data frame, not {type(data).__name__}. Pass arrays by keyword, "
@@ -202,17 +208,12 @@ def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
     ]
     if len(dotted) > 1:
         raise InputError(f"Both {dotted[0]}= and {dotted[1]}= use '.'; name the columns of one of them.")
-    indexed = isinstance(data, pd.DataFrame)
-    sources = {
-        role: read_source(role, value, frame, (), indexed)
-        for role, value in roles.items()
-        if role not in dotted
-    }
+    sources = {role: read(role, value, frame, ()) for role, value in roles.items() if role not in dotted}
     for role in dotted:
         taken = {name for source in sources.values() for name in source.variables}
         free: list[Hashable] = [] if frame is None else [name for name in frame.columns if name not in taken]
-        sources[role] = read_source(role, roles[role], frame, free, indexed)
-    return sources
+        sources[role] = read(role, roles[role], frame, free)
+    return distributed.survey_frames(sources) if lazy else sources
 
 
 def _common_rows(sources: dict[str, Source]) -> tuple[int, pd.Index | None]:
