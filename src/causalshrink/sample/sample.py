@@ -80,6 +80,25 @@ class Sample:
         index = pd.RangeIndex(self.n_input) if self.input_index is None else self.input_index
         return index if self.rows is None else index[self.rows]
 
+    def without_rows(self, positions: Ints, reason: str) -> Sample:
+        """The sample less some of its rows, which are reported as dropped."""
+        warn(f"Dropped {counted(len(positions), 'row')} of {self.n_input:,}: {reason}.", DroppedRowsWarning)
+        kept = np.delete(np.arange(self.n), positions)
+        blocks = {role: getattr(self, role) for role in _BLOCK_ROLES}
+        clusters = tuple(factor.rows(kept) for factor in self.clusters)
+        _check_clusters(clusters)
+        return replace(
+            self,
+            n=len(kept),
+            **{role: replace(block, design=block.design.rows(kept)) for role, block in blocks.items()},
+            weights=None if self.weights is None else self.weights[kept] / self.weights[kept].mean(),
+            clusters=clusters,
+            effects=tuple(factor.rows(kept) for factor in self.effects),
+            groups=None if self.groups is None else self.groups.iloc[kept],
+            rows=kept if self.rows is None else self.rows[kept],
+            dropped_rows=self.dropped_rows | {reason: len(positions)},
+        )
+
     def context(self, random_state: int, sort_key: Floats | None = None) -> Context:
         """What tuning rules need to know about the rows."""
         return Context(
