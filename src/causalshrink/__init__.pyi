@@ -36,3 +36,5 @@ from .tuning.crossval import CrossValidation as CrossValidation
 from .tuning.leave_one_out import GCV as GCV
 from .tuning.leave_one_out import LeaveOneOut as LeaveOneOut
 from .tuning.plugin import Plugin as Plugin
+from .causal.att.estimator import ridge_att as ridge_att
+from .results.att import ATTResult as ATTResult

@@ -5,3 +5,6 @@ from .draw import correlated_normals as correlated_normals
 from .country import CENSUS_DESIGNS as CENSUS_DESIGNS
 from .country import Country as Country
 from .country import census as census
+from .att import ATT_DESIGNS as ATT_DESIGNS
+from .att import gift_card as gift_card
+from .att import treated_and_controls as treated_and_controls

@@ -1,0 +1,1 @@
+"""The effect on the treated, from a model of the untreated outcome fitted to the controls."""

@@ -1,0 +1,127 @@
+"""The three ways to impute the untreated outcome. Each is a treated mean less weighted controls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from causalshrink.arrays import Floats
+from causalshrink.causal.att.arms import Arms, Target
+from causalshrink.causal.att.diagnostics import check_bias, shrinkage_bias, unbalanced_share
+from causalshrink.causal.att.ridge_model import RidgeModel, leave_out
+from causalshrink.causal.att.variance import Effect, Errors
+from causalshrink.causal.selection import select
+from causalshrink.solvers.balancing import balancing_weights
+from causalshrink.solvers.regression import Regression
+from causalshrink.tuning.leave_one_out import default_ridge_rule
+from causalshrink.tuning.rule import Context, Fit, Rule
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Imputation:
+    """One method's fit.
+
+    Attributes
+    ----------
+    effect, others : The average effect on the treated, and what other methods make of it.
+    unit_effects : Each treated row's outcome less its counterfactual.
+    coefs : The coefficients behind the counterfactuals.
+    average : Estimates the effects of further targets.
+    bias : The extrapolated bias from what the weights leave unbalanced.
+    fields : Further fields of the result.
+    """
+
+    effect: Effect
+    others: dict[str, Effect] = field(default_factory=dict)
+    unit_effects: Floats
+    fit: Fit
+    coefs: Floats
+    errors: Errors
+    average: Callable[[list[Target]], list[Effect]]
+    unbalanced_share: float
+    bias: float
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+def ridge_imputation(
+    arms: Arms, method: str, rule: Rule, context: Context, *, standardize: bool
+) -> Imputation:
+    """ȳ₁ − ȳ₀ − δ'b if `method` is "plain", and ȳ₁ − ȳ₀ − δ'(b + Δb) if it is "balanced"."""
+    model = RidgeModel(arms, arms.regression, rule, context, standardize=standardize)
+    errors = Errors(arms, model.fit.coefs, model.errors, model.error_kind)
+    units = {"plain": errors.treated, "balanced": errors.treated - arms.index(model.correction)}
+
+    def averages(targets: list[Target], methods: list[str]) -> dict[str, list[Effect]]:
+        weights = dict(zip(units, model.weights(targets), strict=True))
+        return {
+            name: [
+                errors.effect(t, w, t.shares @ units[name])
+                for t, w in zip(targets, weights[name], strict=True)
+            ]
+            for name in methods
+        }
+
+    effects = {name: each[0] for name, each in averages([arms.everyone], list(units)).items()}
+    share, bias = shrinkage_bias(model, effects["balanced"].weights)
+    remedy = "If few columns matter, use method='residual_balancing'; otherwise more controls are needed."
+    if method == "plain":
+        share = unbalanced_share(arms, effects["plain"].weights)
+        bias += effects["plain"].estimate - effects["balanced"].estimate
+        remedy = "Use method='balanced'."
+    check_bias(model, effects[method], bias, remedy)
+    return Imputation(
+        effect=effects.pop(method),
+        others=effects,
+        unit_effects=units[method],
+        fit=model.fit,
+        coefs=model.fit.coefs if method == "plain" else model.fit.coefs + model.correction,
+        errors=errors,
+        average=lambda targets: averages(targets, [method])[method],
+        unbalanced_share=share,
+        bias=bias,
+    )
+
+
+def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
+    """A post-lasso prediction plus the controls' residuals under non-negative balancing weights."""
+    columns, names = arms.regression.columns, arms.sample.controls.names
+    lasso = select(rule, columns, [arms.regression.y], context)[0]
+    span, residuals = lasso.span, lasso.residuals()
+    coefs = 0 * lasso.fit.coefs
+    coefs[span.columns] = span.coefs[:, 0]
+    errors = Errors(arms, coefs, leave_out(residuals, columns.base_leverage + span.leverage), "leave-one-out")
+
+    def average(target: Target) -> Effect:
+        tilt = balancing_weights(columns, arms.sd, target.gap)
+        weights = columns.root * tilt
+        if not arms.only_intercept:
+            weights = target.base + columns.root * arms.control_projection.residualize(tilt[:, None])[:, 0]
+        return errors.effect(target, weights, target.shares @ errors.treated - tilt @ residuals)
+
+    effect = average(arms.everyone)
+    # Ridge on the lasso's residuals finds any signal spread over many small coefficients.
+    tuning = default_ridge_rule(columns.n, columns.p, context)
+    dense = RidgeModel(arms, Regression(columns, residuals), tuning, context)
+    share = unbalanced_share(arms, effect.weights)
+    ridge_bias = shrinkage_bias(dense, dense.weights([arms.everyone])[1][0])[1]
+    left = arms.gap(arms.everyone.shares, effect.weights)
+    bias = float(left @ (dense.fit.coefs + dense.correction)) + ridge_bias
+    remedy = "Many small coefficients matter here, which a lasso misses. Use method='balanced'."
+    check_bias(dense, effect, bias, remedy)
+    step = lasso.step(names)
+    return Imputation(
+        effect=effect,
+        unit_effects=errors.treated + (effect.estimate - arms.everyone.shares @ errors.treated),
+        fit=lasso.fit,
+        coefs=coefs,
+        errors=errors,
+        average=lambda targets: [average(target) for target in targets],
+        unbalanced_share=share,
+        bias=bias,
+        fields={
+            "steps": {arms.sample.outcome.names[0]: step},
+            "selected": step.selected,
+            "selection": {"controls": (len(step.selected), len(names))},
+        },
+    )
