@@ -38,3 +38,5 @@ from .tuning.leave_one_out import LeaveOneOut as LeaveOneOut
 from .tuning.plugin import Plugin as Plugin
 from .causal.att.estimator import ridge_att as ridge_att
 from .results.att import ATTResult as ATTResult
+from .causal.iv.tsls import tsls as tsls
+from .results.iv import IVResult as IVResult
