@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import recording
+from causalshrink.errors import check_count, recording
 from causalshrink.predict.forecast import ForecastError
 from causalshrink.predict.inputs import Recipe, as_table, read_outcome, read_training
 from causalshrink.predict.paths import Path, shape_options, trace
@@ -22,6 +23,7 @@ from causalshrink.results.records import SampleInfo
 from causalshrink.results.summary import Summary, layout, number, sample_facts
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
+from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.names import Penalty, as_rule
 from causalshrink.tuning.rule import Context, Fit, Fixed, Rule
 
@@ -57,6 +59,10 @@ class Predictor(BaseEstimator, ABC):
         """The sample, with a numeric outcome."""
         return read_training(X, y, self.formula, weights, cluster)
 
+    def _automatic(self, problem: Problem, context: Context) -> Rule:
+        """The rule that `penalty="auto"` stands for. It sees copies of a row as a cluster."""
+        return CrossValidation()
+
     def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
         """The family, and its fit at the penalty that the rule chooses."""
         family = self._family(problem, **self._options(problem))
@@ -91,24 +97,35 @@ class Predictor(BaseEstimator, ABC):
         cluster : Labels, or the name of their column. Folds keep clusters whole, and the plug-in
             rule uses cluster loadings.
         """
-        rule = as_rule(self.penalty)
         with recording() as messages:
             sample, recipe = self._read(X, _flattened(y), sample_weight, cluster)
-            context = sample.context(self.random_state)
-            test = rule.test_rows(sample.n, context)
-            rows = None if test is None else np.setdiff1d(np.arange(sample.n), test)
-            problem = Problem.of(sample, rows)
-            if rows is not None:
-                context = context.subset(rows)
-            elif not isinstance(rule, Fixed):
-                context = problem.ordered(context)
-            family, fit = self._tune(problem, rule, context)
-            self.coef_, self.intercept_ = self._finish(problem, family, fit)
-        self.penalty_, self.curve_, self.loadings_ = fit.level, fit.curve, fit.loadings
-        self._remember(problem, recipe)
-        self._rule_text, self.warnings_ = rule.describe(context), tuple(messages)
-        self.test_ = None if test is None else self._score_once(sample, test)
+            self._fit_rows(sample, recipe)
+        self.warnings_ = tuple(messages)
         return self
+
+    def _fit_rows(self, sample: Sample, recipe: Recipe, rows: Ints | None = None) -> None:
+        """Fit on some of a sample's rows, or on all, less any that the rule sets aside for testing."""
+        automatic = isinstance(self.penalty, str) and self.penalty == "auto"
+        rule = None if automatic else as_rule(self.penalty)
+        whole = sample.context(self.random_state)
+        context = whole if rows is None else whole.subset(rows)
+        offered = np.arange(sample.n) if rows is None else rows
+        test = None if rule is None else rule.test_rows(len(offered), context)
+        if test is not None:
+            rows, test = np.delete(offered, test), offered[test]
+            context = whole.subset(rows)
+        problem = Problem.of(sample, rows)
+        if test is None and not isinstance(rule, Fixed):
+            context = problem.ordered(context)
+        if rule is None and context.copies is not None and not context.clusters:
+            context = replace(context, clusters=(context.copies,))
+        rule = rule or self._automatic(problem, context)
+        family, fit = self._tune(problem, rule, context)
+        self.coef_, self.intercept_ = self._finish(problem, family, fit)
+        self.penalty_, self.curve_, self.loadings_ = fit.level, fit.curve, fit.loadings
+        self._rule_text = rule.describe(context)
+        self._remember(problem, recipe)
+        self.test_ = None if test is None else ForecastError.of(self._losses_on(sample, test), sample, test)
 
     def _remember(self, problem: Problem, recipe: Recipe) -> None:
         sample = problem.sample
@@ -122,9 +139,9 @@ class Predictor(BaseEstimator, ABC):
             n_controls=len(self.names_),
         )
 
-    def _score_once(self, sample: Sample, test: Ints) -> ForecastError:
-        index = sample.controls.design.rows(test).matmul(self.coef_) + self.intercept_
-        return ForecastError.of(self._losses(sample.outcome.values[test, 0], index), sample, test)
+    def _losses_on(self, sample: Sample, rows: Ints) -> Floats:
+        index = sample.controls.design.rows(rows).matmul(self.coef_) + self.intercept_
+        return self._losses(sample.outcome.values[rows, 0], index)
 
     def _index(self, X: Any) -> Floats:
         """The linear index of new rows."""
@@ -152,6 +169,7 @@ class Predictor(BaseEstimator, ABC):
     def summary(self, most: int = _SHOWN) -> Summary:
         """The sample, the penalty and the `most` non-zero coefficients that move predictions most."""
         check_is_fitted(self)
+        check_count("most", most, 0)
         effects, used = self.coef_ * self.scales_, np.flatnonzero(self.coef_)
         shown = np.sort(used[np.argsort(-np.abs(effects[used]), kind="stable")[:most]])
         rows = [["", "coef", "coef × sd"], ["Intercept", number(self.intercept_), ""]]
@@ -169,6 +187,9 @@ class Predictor(BaseEstimator, ABC):
         if self.test_ is not None:
             facts.append(("Test", f"{self._loss_name} {self.test_}"))
         return layout(self._title, rows, facts, warnings=self.warnings_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_recipe")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class Lasso(Regressor):
     """
 
     _title = "Lasso"
+    _shape: ClassVar[type[ElasticNetFamily]] = ElasticNetFamily
 
     def __init__(
         self,
@@ -73,7 +74,7 @@ class Lasso(Regressor):
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         check_choice("post", self.post, [True, False])
-        return ElasticNetFamily(post=self.post, **options)
+        return self._shape(post=self.post, **options)
 
     def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
         coefs = refit(problem, fit) if self.post else fit.coefs

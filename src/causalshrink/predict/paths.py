@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from causalshrink.predict.problem import Problem, penalty_factors
 from causalshrink.runtime import check_size
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import ElasticNetFamily, Family
+from causalshrink.solvers.lars import LarsFamily
 from causalshrink.solvers.ridge_family import RidgeFamily
 from causalshrink.tuning.rule import checked_grid
 
@@ -60,11 +61,11 @@ def shape_options(standardize: bool, penalty_factor: Any, block: Block) -> dict[
     return {"standardize": bool(standardize), "factors": penalty_factors(penalty_factor, block)}
 
 
-def elastic_net_family(l1_ratio: float, options: dict[str, Any], **fields: Any) -> Family:
+def elastic_net_family(l1_ratio: float, options: dict[str, Any]) -> Family:
     """The elastic net, which without a lasso part is ridge and has its own solver."""
     if check_number("l1_ratio", l1_ratio, 0, 1) == 0:
         return RidgeFamily(**options)
-    return ElasticNetFamily(l1_ratio=float(l1_ratio), **options, **fields)
+    return ElasticNetFamily(l1_ratio=float(l1_ratio), **options)
 
 
 def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> Path:
@@ -72,16 +73,22 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> P
     regression = problem.regression
     levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
     check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
+    if penalties is not None and isinstance(family, ElasticNetFamily):
+        family = replace(family, tolerance=0.0)
     coefs = family.path(regression, levels)
     if penalties is not None:
         given = np.array(penalties, dtype=float, ndmin=1)
         levels, coefs = given, coefs[np.searchsorted(-levels, -given)]
+    return _path(problem, recipe, levels, coefs)
+
+
+def _path(problem: Problem, recipe: Recipe, levels: Floats, coefs: Floats) -> Path:
     return Path(
         penalties=levels,
         coefs=coefs,
         intercepts=problem.intercepts(coefs),
         names=problem.sample.controls.names,
-        scales=regression.columns.sd,
+        scales=problem.regression.columns.sd,
         _recipe=recipe,
     )
 
@@ -109,8 +116,7 @@ def elastic_net_path(
     """
     sample, recipe = read_training(X, y, formula, sample_weight)
     options = shape_options(standardize, penalty_factor, sample.controls)
-    exact = {} if penalties is None else {"tolerance": 0.0}
-    return trace(elastic_net_family(l1_ratio, options, **exact), Problem.of(sample), recipe, penalties)
+    return trace(elastic_net_family(l1_ratio, options), Problem.of(sample), recipe, penalties)
 
 
 def lasso_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:
@@ -131,3 +137,27 @@ def ridge_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any
     The default grid has 100 values from 1,000 n down to n / 10,000, for standardised columns.
     """
     return elastic_net_path(X, y, penalties, l1_ratio=0.0, **options)
+
+
+def lars_path(
+    X: Any,
+    y: Variable = None,
+    *,
+    method: str = "lar",
+    standardize: bool = True,
+    penalty_factor: Any = None,
+    sample_weight: Variable = None,
+    formula: str | None = None,
+) -> Path:
+    """The fit at every penalty where a column enters or leaves, down to zero; it is linear in between.
+
+    `method` is "lar" for least angle regression, or "lasso" for the knots of the lasso's path. The
+    other parameters are those of `elastic_net_path`.
+    """
+    check_choice("method", method, ["lar", "lasso"])
+    sample, recipe = read_training(X, y, formula, sample_weight)
+    family, problem = (
+        LarsFamily(**shape_options(standardize, penalty_factor, sample.controls)),
+        Problem.of(sample),
+    )
+    return _path(problem, recipe, *family.knots(problem.regression, drops=method == "lasso"))

@@ -108,6 +108,7 @@ class Sample:
             rows=self.rows,
             index=self.input_index,
             sort_key=sort_key,
+            outcome=self.outcome.values[:, 0] if len(self.outcome) else None,
         )
 
     @cached_property

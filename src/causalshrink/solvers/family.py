@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -53,6 +54,17 @@ class Family(ABC):
         """The coefficients at one level, to full precision."""
         return self.path(regression, np.array([level]))[0]
 
+    def deviance_and_df(self, regression: Regression, levels: Floats) -> tuple[Floats, Floats]:
+        """−2 × the log-likelihood up to a constant, and the degrees of freedom, at each level."""
+        coefs = self.path(regression, levels)
+        return gaussian_deviance(regression, coefs), self.degrees_of_freedom(
+            regression.columns, levels, coefs
+        )
+
+    def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
+        """Without the intercept, for each row of `coefs`. For the lasso, the count is unbiased."""
+        return np.count_nonzero(coefs, axis=1).astype(float)
+
     def holdout_losses(
         self, regression: Regression, splits: list[tuple[Ints, Ints]], levels: Floats
     ) -> Floats | None:
@@ -67,6 +79,7 @@ class ElasticNetFamily(Family):
     l1_ratio: float = 1.0
     post: bool = False
     tolerance: float = lasso.PATH_TOLERANCE
+    has_plugin_rule: ClassVar[bool] = True
 
     def weights(self, columns: Columns) -> lasso.Weights:
         """The per-column weights of the two penalties."""
@@ -104,6 +117,22 @@ class ElasticNetFamily(Family):
         levels = levels[levels > level]
         start = lasso.solve_path(regression, weights, levels, tolerance=0.01)[-1] if len(levels) else None
         return lasso.solve(regression, weights, level, start)
+
+    def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
+        """The trace of ridge's hat matrix on the selected columns."""
+        df, l2 = super().degrees_of_freedom(columns, levels, coefs), self.weights(columns).l2
+        for k in np.flatnonzero(df * levels) if l2.any() and not self.post else ():
+            used = np.flatnonzero(coefs[k])
+            norms = np.sqrt(columns.sq_norms[used])
+            gram = columns.gram_block(used) / np.outer(norms, norms)
+            df[k] = np.trace(np.linalg.solve(gram + np.diag(levels[k] * l2[used] / norms**2 + 1e-13), gram))
+        return df
+
+
+def gaussian_deviance(regression: Regression, coefs: Floats) -> Floats:
+    """n log(RSS/n) for each row of `coefs`. Exact fits, which differ by rounding only, tie."""
+    rss = np.maximum(regression.rss(coefs), 1e-24 * regression.yty or 1.0)
+    return regression.columns.n * np.log(rss / regression.columns.mass)
 
 
 def least_squares(regression: Regression, support: Ints) -> Floats:

@@ -70,6 +70,15 @@ class RidgeFamily(Family):
         )
         return self.with_free(regression, solver.path(rest.y, rest.xty, levels))
 
+    def trace(self, spectrum: Spectrum, levels: Floats) -> Floats:
+        """The hat matrix's trace without the intercept, from the spectrum of the penalised part."""
+        columns = spectrum.columns
+        return spectrum.degrees_of_freedom(levels) + (columns.n - 1 - columns.room) * bool(len(self.free))
+
+    def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
+        rest = self.penalised_part(Regression(columns, np.zeros(columns.n))).columns
+        return self.trace(self.spectrum(rest, self.penalty_scale(columns), levels.min()), levels)
+
     def penalised_part(self, regression: Regression) -> Regression:
         """The regression with the free columns partialled out."""
         if not len(self.free):

@@ -29,8 +29,8 @@ class CrossValidation(Rule):
 
     Parameters
     ----------
-    folds : A number of random folds, which keep clusters whole; a fold id for each row; or a
-        scikit-learn splitter.
+    folds : A number of random folds, which keep clusters whole; a fold id for each row;
+        `GroupedFolds` or `RollingOrigin`; a scikit-learn splitter; or a list of (train, test) positions.
     grid : The penalties to try. The default grid widens while its best value lies at an edge.
     choice : "min", or "1se" for the largest penalty within one standard error of the minimum.
     """

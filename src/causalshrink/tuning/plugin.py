@@ -11,9 +11,10 @@ from scipy import special
 
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import InputError, check_choice, check_count, check_number
-from causalshrink.solvers import lasso
+from causalshrink.solvers import lasso, sqrt_lasso
 from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
 from causalshrink.solvers.regression import Columns, Regression, fill_xty, fitted
+from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
 from causalshrink.tuning.loadings import cluster_loadings, simulated_bound
 from causalshrink.tuning.rule import Context, Fit, Rule
 
@@ -150,7 +151,8 @@ class Plugin(Rule):
             columns.full_gram()
         fill_xty([regression for _, regression in problems])
         iterations = [
-            _Iteration(self, regression, _factors(family, columns.p)) for family, regression in problems
+            _Iteration(self, regression, _factors(family, columns.p), isinstance(family, SqrtLassoFamily))
+            for family, regression in problems
         ]
         generator = context.generator() if self.bound == "simulated" and self.level is None else None
         while running := [iteration for iteration in iterations if iteration.fit is None]:
@@ -184,7 +186,7 @@ class Plugin(Rule):
 
 
 def _factors(family: Family, p: int) -> Floats:
-    if not isinstance(family, ElasticNetFamily) or family.l1_ratio != 1:
+    if not isinstance(family, ElasticNetFamily) or family.l1_ratio != 1 or not family.has_plugin_rule:
         raise InputError("penalty=Plugin() is a rule for the lasso only; use 'cv' or a number here.")
     if not family.standardize:
         raise InputError("penalty=Plugin() sets each column's scale by its loading; drop standardize=False.")
@@ -198,6 +200,7 @@ class _Iteration:
     rule: Plugin
     regression: Regression
     factors: Floats
+    square_root: bool = False
     fit: Fit | None = None
     history: list[tuple[int, ...]] = field(default_factory=list)
 
@@ -216,6 +219,10 @@ class _Iteration:
     def step(self, level: float, psi: Floats, rss: float) -> None:
         """Fit the lasso with new loadings, and set `fit` if the iteration is over."""
         rule, regression = self.rule, self.regression
+        if self.square_root:
+            # Its objective divides by the noise level itself, so the loadings leave that out.
+            noise = math.sqrt(rss / regression.columns.n) or 1.0
+            level, psi = level / 2, np.maximum(regression.columns.sd, psi / noise)
         loadings = np.where(np.isfinite(self.factors), psi, 1.0) * self.factors
         if rss <= _EXACT_FIT * regression.yty:
             needed = self.model**2 * regression.columns.sq_norms > _EXACT_FIT * regression.yty
@@ -224,7 +231,8 @@ class _Iteration:
             )
             return
         level *= 1.0 if self.history else rule.first_pass
-        self.coefs = lasso.solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
+        solve = sqrt_lasso.solve if self.square_root else lasso.solve
+        self.coefs = solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
         support = np.flatnonzero(np.abs(self.coefs) > rule.cutoff)
         final, cycled = self._ending(support)
         if final is None:

@@ -27,6 +27,7 @@ class Context:
         for all) and the user's index (if any), so that fold ids can be matched to the sample.
     sort_key : Random folds are dealt along this vector's order, so that row order does not matter.
     copies : Groups of rows that repeat one observation, which random folds keep together.
+    outcome : The outcome in the user's units, for splitters that stratify.
     """
 
     clusters: tuple[Factor, ...] = ()
@@ -36,9 +37,15 @@ class Context:
     index: Any = None
     sort_key: Floats | None = None
     copies: Factor | None = None
+    outcome: Floats | None = None
 
     def __post_init__(self) -> None:
         check_count("random_state", self.random_state, 0)
+
+    @property
+    def coarsest(self) -> Factor | None:
+        """The cluster variable with the fewest clusters, which random splits keep whole."""
+        return min(self.clusters, key=lambda factor: factor.levels, default=None)
 
     def generator(self) -> np.random.Generator:
         """A fresh generator with the user's seed."""
@@ -54,6 +61,7 @@ class Context:
             index=self.index,
             sort_key=None if self.sort_key is None else self.sort_key[rows],
             copies=None if self.copies is None else self.copies.rows(rows),
+            outcome=None if self.outcome is None else self.outcome[rows],
         )
 
 
