@@ -279,3 +279,16 @@ def test_rows_and_notes_of_real_fits(panel):
     ]
     covariances = f"{full.vcov_description} for (1); {lasso.vcov_description} for (2)."
     assert f"{covariances} Weights: w for (2)." in table.to_markdown()
+
+
+def test_first_stages_stand_above_second_stages(panel):
+    roles = {"outcome": "y", "treatment": "d", "controls": ["x0", "x1"]}
+    strong = cs.tsls(panel, **roles, instruments="z0")
+    with pytest.warns(cs.WeakInstrumentWarning):
+        weak = cs.tsls(panel, **roles, instruments="x7")
+    stage = cs.ols(panel, outcome="d", treatment="z0", controls=["x0", "x1"])
+    table = cs.table([cs.ols(panel, **roles), strong, weak], first_stage=True)
+    frame = table.to_frame(formatted=False)
+    assert frame.loc[("First stage", "z0", "estimate"), "2SLS (2)"] == pytest.approx(stage.params["z0"])
+    assert frame.loc[("", "First-stage F", "value"), "2SLS (2)"] == pytest.approx(stage.tvalues["z0"] ** 2)
+    assert table.to_frame().loc["d"].tolist()[1:] == [f"{strong.params['d']:.3f}", "not identified"]

@@ -71,7 +71,7 @@ def test_first_stages_and_their_strength_agree_across_libraries(data):
     stage = smf.ols("x ~ z + w", data).fit(cov_type="HC1")
     frame = cs.table(fits, first_stage=True).to_frame(formatted=False)
     assert frame.loc[("First stage", "z", "estimate")].tolist() == pytest.approx([stage.params["z"]] * 2)
-    assert frame.loc[("Second stage", "First-stage F", "value")].tolist() == pytest.approx([stage.fvalue] * 2)
+    assert frame.loc[("", "First-stage F", "value")].tolist() == pytest.approx([stage.fvalue] * 2)
 
 
 def test_other_kinds_of_model(data):

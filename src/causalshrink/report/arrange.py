@@ -7,7 +7,7 @@ from typing import Any
 
 from causalshrink.errors import InputError, listing, suggestion
 from causalshrink.report.markup import as_text, compose
-from causalshrink.report.models import UNNAMED, Model, library, read
+from causalshrink.report.models import FIRST_STAGE, UNNAMED, Model, library, read
 
 # A column's names, outermost first. An integer is the position of a result that was given no name.
 Key = tuple[str | int, ...]
@@ -70,16 +70,19 @@ def in_stages(results: Any, alpha: float) -> list[Block]:
     """First stages above second stages. A result without a first stage appears below only."""
     fits = _unique(flatten(results))
     second = {key: read(fit, alpha) for key, fit in fits.items()}
-    first = {
-        key: replace(read(stage, alpha), method=second[key].method)
-        for key, fit in fits.items()
-        if (stage := _first_stage(fit)) is not None
-    }
+    first = {}
+    for key, fit in fits.items():
+        if (stage := _first_stage(fit)) is not None:
+            # What describes the whole fit is the same in both stages, and so is printed once, at the foot.
+            whole = {
+                name: getattr(second[key], name) for name in ("method", "offered", "selection", "statistics")
+            }
+            first[key] = replace(read(stage, alpha), **whole)
     if not first:
         raise InputError(
             "first_stage=True, but no result has a first stage. Give IV results, or use panels=."
         )
-    return [Block("First stage", None, first), Block("Second stage", None, second)]
+    return [Block(FIRST_STAGE, None, first), Block("Second stage", None, second)]
 
 
 def _first_stage(fit: Any) -> Any:

@@ -131,8 +131,8 @@ def _facts(model: Model, effects: list[str], roles: list[str], style: Style) -> 
     for role in roles:
         if role in model.selection:
             facts[f"{role.capitalize()} selected"] = "{:,} of {:,}".format(*model.selection[role])
-        elif model.offered.get(role):
-            facts[f"{role.capitalize()} selected"] = f"all {model.offered[role]:,}"
+        elif count := model.offered.get(role):
+            facts[f"{role.capitalize()} selected"] = f"all {count:,}" if count > 1 else count
     facts |= {f"{effect} fixed effects": effect in model.absorbed for effect in effects}
     clusters = " and ".join(f"{count:,}" for count in model.clusters) if len(model.clusters) > 1 else None
     counts = {"Clusters": clusters or next(iter(model.clusters), None), "Observations": model.nobs}

@@ -13,6 +13,7 @@ from causalshrink.errors import InputError, check_count, check_number
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.estimate import Result
 
+FIRST_STAGE = "First stage"
 FIRST_STAGE_F = "First-stage F"
 R_SQUARED = "R²"
 UNNAMED = ""
@@ -138,6 +139,9 @@ def _coefficients(
 
 def _ours(fit: Result, alpha: float) -> Model:
     columns = fit.params, fit.bse, fit.pvalues, fit.conf_int(alpha)
+    # The columns offered were all used only if nothing shrank them, and nothing selected unrecorded.
+    whole = fit.method != FIRST_STAGE and (fit.penalty is None or bool(fit.selection))
+    offered = {"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments}
     return Model(
         method=fit.method,
         outcome=fit.outcome,
@@ -147,7 +151,7 @@ def _ours(fit: Result, alpha: float) -> Model:
         clusters=tuple(fit.sample.clusters.values()),
         absorbed=tuple(fit.sample.absorbed),
         weights=fit.sample.weights,
-        offered={"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments},
+        offered=offered if whole else {},
         selection=fit.selection,
         statistics=fit.statistics,
     )

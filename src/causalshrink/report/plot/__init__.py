@@ -1,5 +1,16 @@
 """Plots. Each draws on the axes it is given, or on new ones, and returns them. They need the `plot` extra."""
 
+from causalshrink.report.plot.diagnostics import balance, confidence_set, counterfactuals
 from causalshrink.report.plot.estimates import coefficients, sensitivity
+from causalshrink.report.plot.penalties import cross_validation, geometry, path
 
-__all__ = ["coefficients", "sensitivity"]
+__all__ = [
+    "balance",
+    "coefficients",
+    "confidence_set",
+    "counterfactuals",
+    "cross_validation",
+    "geometry",
+    "path",
+    "sensitivity",
+]

@@ -51,8 +51,11 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
 
 def legend(ax: Axes, entries: dict[str, Any], *, outside: bool = False) -> None:
     """A legend of artists by label, which keeps the labels that start with an underscore."""
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if outside else {}
-    box = ax.legend(list(entries.values()), ["."] * len(entries), frameon=False, fontsize="small", **place)
+    place: dict[str, Any] = {"edgecolor": "none", "framealpha": 0.9}
+    # Only a constrained layout makes room for a legend beside the axes.
+    if outside and ax.figure.get_constrained_layout():
+        place |= {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+    box = ax.legend(list(entries.values()), ["."] * len(entries), fontsize="small", **place)
     for text, label in zip(box.get_texts(), entries, strict=True):
         text.set_text(label)
 

@@ -134,17 +134,19 @@ def sensitivity(
         raise InputError(f"The fit has several treatments; choose one, as in treatment={fit.names[0]!r}.")
     treatment = fit.names[0] if treatment is None else treatment
     check_choice("treatment", treatment, fit.names)
-    refits = fit.sensitivity(factors, alpha).query("term == @treatment")
+    refits = fit.sensitivity(factors, alpha)
     ax = axes(ax)
-    ax.axhline(0, **GUIDE)
     ticks = []
-    for place, refit in enumerate(refits.itertuples()):
+    for place, refit in enumerate(refits[refits["term"] == treatment].itertuples()):
         full = refit.penalty == "all controls"
         colour = ORANGE if full else BLUE
         ax.plot([place] * 2, [refit.lower, refit.upper], color=colour)
         face = colour if full or refit.penalty == "1" else "white"
         ax.plot(place, refit.estimate, "s" if full else "o", color=colour, markerfacecolor=face)
         ticks.append(f"{'All controls' if full else refit.penalty + ' × λ'}\n({refit.selected:,})")
+    # Zero is marked if it is in view; forcing it in would flatten the differences that matter here.
+    ax.set_ylim(ax.get_ylim())
+    ax.axhline(0, **GUIDE)
     ax.set_xticks(range(len(ticks)), ticks)
     ax.set_xlim(-0.5, len(ticks) - 0.5)
     ax.set_xlabel("Penalty (columns used)")
