@@ -58,3 +58,4 @@ from .tuning.folds import GroupedFolds as GroupedFolds
 from .tuning.folds import RollingOrigin as RollingOrigin
 from .tuning.holdout import Holdout as Holdout
 from .tuning.holdout import Rotation as Rotation
+from .causal.iv.lasso_iv import lasso_iv as lasso_iv

@@ -195,7 +195,12 @@ def score_variances(
         return sums @ sums.T
 
     totals = (design.rmatmul(residuals).T @ transform).ravel()
-    return _over_clusters(one_way, totals, clusters).reshape(count, size, count, size).transpose(0, 2, 1, 3).copy()
+    return (
+        _over_clusters(one_way, totals, clusters)
+        .reshape(count, size, count, size)
+        .transpose(0, 2, 1, 3)
+        .copy()
+    )
 
 
 def anderson_rubin(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.causal.iv.stages import Stages
 from causalshrink.design.local import LocalDesign
 from causalshrink.errors import WeakInstrumentWarning, counted, listing, warn
 from causalshrink.inference.inversion import RobustTest
@@ -33,16 +34,36 @@ def warn_if_unbounded(sample: Sample, test: RobustTest) -> bool:
     return True
 
 
-def warn_if_weak(effective_f: float, threshold: float = WEAK_F) -> bool:
-    """Warn, and return True, if the first stage is too weak for an interval from standard errors."""
-    if effective_f >= threshold:
-        return False
-    warn(
-        f"The instruments are weak (effective first-stage F = {effective_f:.3g}, below {threshold:.3g}), so the "
-        "estimate may be biased and its interval too short. Report confidence_set(), or use ridge_iv.",
-        WeakInstrumentWarning,
+def assess(
+    stages: Stages, test: RobustTest, effective_f: float, needed: float = WEAK_F, *, many: bool = True
+) -> None:
+    """Give the gravest reason, if any, not to trust an interval from standard errors.
+
+    `many` says whether the estimator has the many-instrument bias of two-stage least squares.
+    """
+    if warn_if_unbounded(stages.sample, test):
+        return
+    if effective_f < needed:
+        warn(
+            f"The instruments are weak (effective first-stage F = {effective_f:.3g}, below {needed:.3g}), so the "
+            "estimate may be biased and its interval too short. Report confidence_set(), or use ridge_iv.",
+            WeakInstrumentWarning,
+        )
+    elif many and (bias := _nagar_bias(stages, effective_f)) > NOTABLE_BIAS:
+        warn(
+            f"With {stages.count:,} instruments, two-stage least squares is biased towards ordinary least squares "
+            f"by about {bias:.1f} standard errors. Use ridge_iv, or tsls with method='liml'.",
+            WeakInstrumentWarning,
+        )
+
+
+def _nagar_bias(stages: Stages, effective_f: float) -> float:
+    """The bias of 2SLS in standard errors, about ρ (K − m − 1) / √(K F) for m treatments."""
+    errors, noise = stages.two_stage().residuals, stages.joint.residuals[:, 1:]
+    correlation = np.linalg.norm(np.linalg.qr(noise)[0].T @ errors) / max(
+        float(np.linalg.norm(errors)), 1e-300
     )
-    return True
+    return float(correlation * (stages.count - noise.shape[1] - 1) / np.sqrt(stages.count * effective_f))
 
 
 def _rows_covered(block: LocalDesign) -> tuple[Floats, Floats]:
@@ -54,6 +75,8 @@ def warn_if_thin(sample: Sample, used: Ints, *, only_if_all: bool = False) -> No
 
     With `only_if_all`, many thin instruments, such as judges with small caseloads, pass.
     """
+    if not len(used):
+        return
     non_zero, ones = sample.instruments.design.take(used).map_rows(_rows_covered)
     rows = np.minimum(non_zero, sample.n - ones)
     thin = np.flatnonzero(rows <= min(_THIN_ROWS, sample.n / 5))

@@ -8,17 +8,15 @@ import numpy as np
 from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
 from causalshrink.causal.iv.diagnostics import (
-    NOTABLE_BIAS,
+    assess,
     rank_statistics,
     warn_if_thin,
-    warn_if_unbounded,
-    warn_if_weak,
 )
 from causalshrink.causal.iv.first_stage import first_stage
 from causalshrink.causal.iv.handover import IVWorkings, full_model
 from causalshrink.causal.iv.stages import Stages
 from causalshrink.causal.stage import equation_fields
-from causalshrink.errors import InputError, WeakInstrumentWarning, check_choice, check_number, warn
+from causalshrink.errors import InputError, check_choice, check_number
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.iv import IVResult
@@ -94,8 +92,7 @@ def tsls(
         fields["vcov_description"] += ", many-instrument form"
     first, test = first_stage(stages, vcov), stages.robust_test(vcov)
     warn_if_thin(sample, stages.used)
-    if not warn_if_unbounded(sample, test) and not warn_if_weak(first.effective_f) and method == "2sls":
-        _warn_if_many(stages, equation, first.effective_f)
+    assess(stages, test, first.effective_f, many=method == "2sls")
     return IVResult(
         method=_METHODS[method],
         **fields,
@@ -127,16 +124,3 @@ def _k_class(stages: Stages, kappa: float, vcov: str | None) -> Equation:
     bread, hat = np.linalg.inv(instruments.T @ stages.d), stages.two_stage().hat
     influence = hat.basis @ np.linalg.cholesky(bread).T if vcov == "iid" else stages.fitted @ bread
     return replace(equation, influence=influence, hat=hat)
-
-
-def _warn_if_many(stages: Stages, equation: Equation, effective_f: float) -> None:
-    """Nagar's bias of 2SLS, in standard errors, is about ρ (K − m − 1) / √(K F)."""
-    errors, noise = equation.residuals, stages.joint.residuals[:, 1:]
-    correlation = np.linalg.norm(np.linalg.qr(noise)[0].T @ errors) / max(np.linalg.norm(errors), 1e-300)
-    bias = correlation * (stages.count - noise.shape[1] - 1) / np.sqrt(stages.count * effective_f)
-    if bias > NOTABLE_BIAS:
-        warn(
-            f"With {stages.count:,} instruments, two-stage least squares is biased towards ordinary least squares "
-            f"by about {bias:.1f} standard errors. Use ridge_iv, or method='liml'.",
-            WeakInstrumentWarning,
-        )
