@@ -78,14 +78,20 @@ class LocalDesign(Design):
     ) -> Any:
         return function(self, *aligned)
 
+    def _values_times(self, coefs: Floats) -> Floats:
+        return self.values @ coefs
+
+    def _values_transposed_times(self, vectors: Matrix) -> Matrix:
+        return (vectors.T @ self.values).T
+
     def matmul(self, coefs: Floats) -> Floats:
-        product = self.values @ coefs
+        product = self._values_times(coefs)
         if self.implicit:
             product -= self.left @ (self.right @ coefs)
         return product
 
     def rmatmul(self, vectors: Matrix) -> Matrix:
-        product = (vectors.T @ self.values).T
+        product = self._values_transposed_times(vectors)
         if self.implicit:
             product = product - self.right.T @ (self.left.T @ vectors)
         return product

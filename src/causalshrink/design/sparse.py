@@ -7,16 +7,18 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.arrays import Floats, Ints, Mask, Matrix
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
 from causalshrink.design.projection import Projection
+from causalshrink.design.sparse_products import Rows, gram_product
 from causalshrink.runtime import check_size
 
 # A column that keeps less of its sum of squares than this is residualised explicitly.
 _CANCELLATION = 1e-4
 _MAX_SWEPT_RANK = 16
+_THREADED_ENTRIES = 2_000_000
 
 
 def _scaled(matrix: Matrix, factors: Floats) -> Matrix:
@@ -43,15 +45,63 @@ class SparseDesign(LocalDesign):
         return self.values.tocsc()
 
     @cached_property
-    def _squared(self) -> Matrix:
+    def _all_ones(self) -> bool:
+        data = self.values.data
+        return all(
+            np.all(data[start : start + CHUNK_CELLS] == 1) for start in range(0, len(data), CHUNK_CELLS)
+        )
+
+    @cached_property
+    def _left_rows(self) -> Rows:
+        return Rows(sparse.csr_array(self.left))
+
+    def _threaded(self, operand: Matrix) -> bool:
+        """Whether a product is large enough to repay threads and a compiled kernel."""
+        return self.values.nnz >= _THREADED_ENTRIES and isinstance(operand, np.ndarray) and operand.size > 0
+
+    def _values_times(self, coefs: Floats) -> Floats:
+        if self._threaded(coefs) and self.values.format == "csr":
+            return Rows(self.values, ones=self._all_ones).times(coefs)
+        return self.values @ coefs
+
+    def _values_transposed_times(self, vectors: Matrix) -> Matrix:
+        if self._threaded(vectors) and self.values.format == "csr":
+            return Rows(self.values, ones=self._all_ones).transposed_times(vectors)
+        return (vectors.T @ self.values).T
+
+    def gram_product(self, coefs: Floats, used: Mask | None = None) -> Floats:
+        if not self._threaded(coefs):
+            return super().gram_product(coefs, used)
+        return gram_product(Rows(self._by_row, ones=self._all_ones), self._left_rows, self.right, coefs, used)
+
+    def rows(self, index: Ints) -> SparseDesign:
+        if self.values.nnz < _THREADED_ENTRIES or 50 * len(index) < self.shape[0] or not self._all_ones:
+            return super().rows(index)
+        # The rows of a 0/1 matrix can share its stored ones, which are two thirds of its size.
         values = self.values
-        if np.all(values.data == 1):
-            return values
-        return type(values)((np.square(values.data), values.indices, values.indptr), shape=self.shape)
+        flags = np.ones(values.nnz, dtype=bool)
+        chosen = type(values)((flags, values.indices, values.indptr), shape=self.shape)[index].tocsr()
+        chosen.data = values.data[: chosen.nnz]
+        subset = SparseDesign(chosen, self.left[index], self.right)
+        subset._all_ones = True
+        return subset
+
+    def minus(self, left: Matrix, right: Matrix) -> SparseDesign:
+        result = super().minus(left, right)
+        result._all_ones = self._all_ones
+        return result
 
     def weighted_squares(self, weights: Floats) -> Floats:
-        squares = self._squared.T @ weights
-        if self.implicit:
+        values = self.values
+        if not self._all_ones:
+            values = type(values)((np.square(values.data), values.indices, values.indptr), shape=self.shape)
+        squares = (self if self._all_ones else SparseDesign(values))._values_transposed_times(weights)
+        if self.left.shape[1] == 1 and isinstance(self.left, np.ndarray):
+            weighted, shift = weights * self.left, dense(self.right).T
+            squares += shift * (
+                shift * (self.left.T @ weighted) - 2 * self._values_transposed_times(weighted)
+            )
+        elif self.implicit:
             for k, weight in enumerate(weights.T):
                 left = _scaled(self.left, weight).T
                 cross = (left @ self.left) @ self.right - 2 * (left @ self.values)

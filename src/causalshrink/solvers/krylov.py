@@ -12,13 +12,20 @@ from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import check_size, checkpoint, progress
 from causalshrink.solvers.regression import Columns
 
-TOLERANCE = 1e-10
 MAX_ITERATIONS = 20_000
 # Two penalties closer than this, relatively, are moved apart before their solutions are differenced.
 _SMALLEST_GAP = 1e-5
 
 Product = Callable[[Floats], Floats]
 """Takes one vector a row and multiplies each by its own system's symmetric matrix."""
+
+
+def relative_residual(columns: Columns, *, tuning: bool = False) -> float:
+    """Where to stop: at a factorisation's precision, unless the design is too large to have one.
+
+    Even there the error is far below the sampling error. A held-out loss needs fewer digits still.
+    """
+    return (1e-10 if columns.n * columns.p < 1e10 else 1e-7) * (1e3 if tuning else 1)
 
 
 @njit(cache=True, nogil=True)
@@ -79,7 +86,7 @@ def ridge_solve(
     sq_norms: Floats,
     scale: Floats,
     levels: Floats,
-    tolerance: float = TOLERANCE,
+    tolerance: float,
 ) -> Floats:
     """Solve (Sₖ + λ diag(scaleₖ)²) b = targetsₖ for each λ in row k of `levels`.
 
@@ -117,6 +124,7 @@ class Krylov:
             self.columns.sq_norms[None],
             self.scale[None],
             np.tile(levels, (len(targets), 1)),
+            relative_residual(self.columns),
         )
 
     def path(self, y: Floats, xty: Floats, levels: Floats) -> Floats:

@@ -9,11 +9,9 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
-from causalshrink.solvers.krylov import ridge_solve
+from causalshrink.solvers.krylov import relative_residual, ridge_solve
 from causalshrink.solvers.regression import Columns, Regression
 
-# Held-out errors carry sampling noise far above this.
-_TOLERANCE = 1e-6
 _TOGETHER = 8
 
 
@@ -87,7 +85,9 @@ def _fit(
         return design.gram_product(coefs.T, used).T - means * np.einsum("kj,kj->k", sums, coefs)[:, None]
 
     shifts = np.outer(masses / columns.mass, levels)
-    paths = ridge_solve(product, targets, sq_norms, np.array(scales), shifts, _TOLERANCE)
+    paths = ridge_solve(
+        product, targets, sq_norms, np.array(scales), shifts, relative_residual(columns, tuning=True)
+    )
     return [
         FoldFit(test, paths[k], y_sums[k] / masses[k] - paths[k] @ means[k])
         for k, (_, test) in enumerate(splits)
