@@ -15,6 +15,8 @@ from causalshrink.solvers.regression import Columns, Regression
 
 GRID_SIZE = 100
 MAX_GRAM_COLUMNS = 4000
+# On so few columns an exact path costs no more than an approximate one.
+_EXACT_COLUMNS = 200
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,7 +106,7 @@ class ElasticNetFamily(Family):
         if len(levels) > 1 and regression.columns.gram is None and self.wants_gram(regression.columns):
             regression.columns.full_gram()
         weights = self.weights(regression.columns)
-        tolerance = 0.0 if self.post else self.tolerance
+        tolerance = 0.0 if self.post or regression.columns.p <= _EXACT_COLUMNS else self.tolerance
         coefs = lasso.solve_path(regression, weights, levels, tolerance=tolerance)
         return refit_path(regression, coefs) if self.post else coefs
 
