@@ -67,7 +67,6 @@ class Covariates:
 
     def __init__(self, survey: pd.DataFrame, sample: Sample) -> None:
         self.names = [*sample.keep.names, *sample.controls.names]
-        self.design = sample.keep.design.beside(sample.controls.design)
         self._encoders: list[tuple[Encoder, Ints]] = []
         labels = {str(name): name for name in [*survey.index.names, *survey.columns]}
         for role, block in (("keep", sample.keep), ("controls", sample.controls)):

@@ -18,7 +18,9 @@ from causalshrink.results.poverty import COLUMNS
 from causalshrink.results.summary import number
 from causalshrink.sample.arguments import named_terms
 from causalshrink.sample.frames import as_pandas, has_column
+from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample, read_sample
+from causalshrink.solvers.hierarchy import Hierarchy
 
 _FEW_AREAS, _ENOUGH_TO_CLUSTER = 10, 20
 
@@ -41,6 +43,7 @@ class Inputs:
     areas: Factor
     clusters: Factor
     covariates: Covariates
+    hierarchy: Hierarchy | None
     census: Census
     area_numbers: Ints
     census_clusters: tuple[Ints, Ints] | None
@@ -48,7 +51,7 @@ class Inputs:
     @cached_property
     def values(self) -> Floats:
         """The survey's covariates."""
-        return self.covariates.design.to_dense()
+        return np.hstack([self.sample.keep.values, self.sample.controls.values])
 
     @property
     def weights(self) -> Floats:
@@ -81,6 +84,9 @@ def read_inputs(
     cluster = roles["cluster"]
     shared = [cluster] if has_column(survey, cluster) and has_column(census, cluster) else []
     covariates = Covariates(survey, sample)
+    hierarchy = (
+        read_hierarchy(True, sample.controls, formula=True) if isinstance(roles["controls"], str) else None
+    )
     needed = {"area": names, "household_size": [] if size is None else [size], "cluster": shared}
     counted_rows = Census.read(census, needed | covariates.variables)
     covariates.check_levels(counted_rows.frame)
@@ -98,7 +104,7 @@ def read_inputs(
                 f"cluster={cluster!r} has {counted(int(unmatched), 'cluster')} in the survey that the census "
                 "lacks in the same area. Code the clusters alike in both, or drop the column from the census."
             )
-    inputs = Inputs(sample, y, areas, clusters, covariates, counted_rows, numbers, census_clusters)
+    inputs = Inputs(sample, y, areas, clusters, covariates, hierarchy, counted_rows, numbers, census_clusters)
     _check_design(inputs, cluster_is_area=isinstance(cluster, Hashable) and cluster in names)
     return inputs
 
@@ -160,8 +166,9 @@ def _match_areas(surveyed: Places, listed: Places) -> Ints:
     numbers = surveyed.positions_in(listed)
     if lacking := [key for key, at in zip(surveyed.keys(), numbers, strict=True) if at < 0]:
         raise InputError(
-            f"area= has values in the survey that the census lacks: {listing(map(repr, lacking))}. The census "
-            f"has {listing(map(repr, listed.keys()), 3)}. Code the areas alike in both, or drop those survey rows."
+            f"area= has values in the survey that the census lacks: {listing(map(repr, lacking))}. The "
+            f"census has {listing(map(repr, listed.keys()), 3)}. Code the areas alike in both, or drop "
+            "those survey rows."
         )
     return numbers
 

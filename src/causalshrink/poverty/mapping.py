@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalshrink.arrays import Floats, Ints, Variable
+from causalshrink.arrays import Floats, Variable
 from causalshrink.causal.stage import sample_info
 from causalshrink.errors import (
     InferenceWarning,
@@ -24,11 +23,10 @@ from causalshrink.poverty.comparison import Comparison
 from causalshrink.poverty.inputs import Inputs, read_inputs
 from causalshrink.poverty.model import Model, Survey, fit
 from causalshrink.poverty.simulation import Area, bootstrap, ell, empirical_best
-from causalshrink.poverty.specification import Basis, check_variation, choose_mean, choose_variance, nest
+from causalshrink.poverty.specification import Specification, content_order, specify
 from causalshrink.results.poverty import COLUMNS, PovertyMap
 from causalshrink.runtime import check_size, in_threads, progress
 from causalshrink.tuning.names import Penalty, as_rule
-from causalshrink.tuning.rule import Rule
 
 _METHODS = {"eb": ("census empirical best", empirical_best), "ell": ("ELL", ell)}
 
@@ -40,7 +38,7 @@ _ELL_WARNING = (
     "method='ell' draws an independent effect for each cluster and none for the area, so its standard errors "
     "are too small if the clusters of an area share anything that the model omits. Use method='eb'."
 )
-_UNCLUSTERED_NOTE = "The census does not identify the clusters, so each area is taken to hold many, whose effects average out."
+_UNCLUSTERED_NOTE = "The census lacks the clusters, so their effects are taken to average out in each area."
 
 
 def poverty_map(
@@ -106,7 +104,7 @@ def poverty_map(
         inputs = read_inputs(survey, census, area, household_size, line, roles)
         cells = replications * (6 * inputs.clusters.levels + 3 * inputs.areas.levels + 100)
         check_size(cells, f"replications={replications:,}", "Use fewer.")
-        chosen = _specify(inputs, rule, method, heteroskedastic, random_state)
+        chosen = specify(inputs, rule, _levels(inputs, method), heteroskedastic, random_state)
         x, z, comparison = _encode_census(inputs, chosen)
         model = fit(chosen.survey, chosen.y, mixture=errors == "mixture")
         estimates = _simulate(inputs, chosen.survey, model, x, z, method, replications, random_state)
@@ -136,51 +134,17 @@ def poverty_map(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Specification:
-    """The chosen model, with the survey and its log welfare in the order that the bootstrap draws them."""
-
-    survey: Survey
-    y: Floats
-    selected: Ints
-    mean: Basis
-    variance: Basis
-    penalty: str | None
-
-
-def _specify(inputs: Inputs, rule: Rule, method: str, heteroskedastic: bool, seed: int) -> _Specification:
-    sample, values, y, weights = inputs.sample, inputs.values, inputs.y, inputs.weights
-    context = replace(sample.context(seed, y), clusters=(inputs.independent,))
-    selected = choose_mean(sample, y, rule, context)
-    mean = Basis.of(values, np.r_[: len(sample.keep), len(sample.keep) + selected], weights)
-    x = mean.apply(values)
-
-    # ELL has one effect: the cluster's where the census can place it, and otherwise the area's.
-    clustered = inputs.nested and (method == "eb" or inputs.census_clusters is not None)
-    levels = (method == "eb" or not clustered, clustered)
-    if not levels[0]:
+def _levels(inputs: Inputs, method: str) -> tuple[bool, bool]:
+    """Whether there are area effects and cluster effects. ELL has the latter alone, if the census can."""
+    if method == "eb":
+        return True, inputs.nested
+    if inputs.nested and inputs.census_clusters is not None:
         warn(_ELL_WARNING, InferenceWarning)
-    areas, clusters = inputs.areas, inputs.clusters if clustered else inputs.areas
-    survey = nest(x, weights, areas, clusters, levels)
-    check_variation(survey, y, sample.outcome.names[0])
-    columns = (
-        choose_variance(survey, y, inputs.covariates.design, context) if heteroskedastic else selected[:0]
-    )
-    variance = Basis.of(values, columns, weights)
-
-    order = _content_order(clusters.codes, y, weights, np.sum(x**2, axis=1))
-    survey = nest(x[order], weights[order], areas.rows(order), clusters.rows(order), levels)
-    survey = replace(survey, z=variance.apply(values)[order])
-    penalty = rule.describe(context) if len(sample.controls) else None
-    return _Specification(survey, y[order], selected, mean, variance, penalty)
+        return False, True
+    return True, False
 
 
-def _content_order(*keys: Floats | Ints) -> Ints:
-    """Rows get their random draws in this order, so that the order they came in does not matter."""
-    return np.lexsort([np.round(key, 7) for key in reversed(keys)])
-
-
-def _encode_census(inputs: Inputs, chosen: _Specification) -> tuple[Floats, Floats, pd.DataFrame]:
+def _encode_census(inputs: Inputs, chosen: Specification) -> tuple[Floats, Floats, pd.DataFrame]:
     """In one pass, the census's regressors for the mean and the variance, and its likeness to the survey."""
     frame, areas = inputs.census.frame, inputs.census.areas.factor
     widths = [len(basis.columns) + 1 for basis in (chosen.mean, chosen.variance)]
@@ -195,10 +159,11 @@ def _encode_census(inputs: Inputs, chosen: _Specification) -> tuple[Floats, Floa
     table = comparison.table(inputs.covariates.names)
     table["used"] = np.isin(np.arange(len(table)), np.r_[chosen.mean.columns, chosen.variance.columns])
     if table["differs"].any():
-        used = listing(table.index[table["differs"] & table["used"]]) or "none"
+        differing = table[table["differs"]]
+        used = listing(differing.index[differing["used"]]) or "none"
         warn(
-            f"The survey and the census differ in the distribution of {listing(table.index[table['differs']])}; "
-            f"of these the model uses {used}. A covariate that is measured differently biases the map: see the "
+            f"The survey and the census differ in the distribution of {listing(differing.index)}; of these "
+            f"the model uses {used}. A covariate that is measured differently biases the map: see the "
             "result's `comparison`, then recode it or leave it out.",
             InferenceWarning,
         )
@@ -220,7 +185,7 @@ def _simulate(
 
     def estimate(number: int) -> Floats:
         rows = members[number]
-        rows = rows[_content_order(codes[rows], center[rows], spread[rows], sizes[rows] / sizes[rows].max())]
+        rows = rows[content_order(codes[rows], center[rows], spread[rows], sizes[rows] / sizes[rows].max())]
         present, clusters = np.unique(codes[rows], return_inverse=True)
         matches = surveyed[present]
         if survey.levels[1] and known is None:

@@ -86,14 +86,16 @@ class _Level(NamedTuple):
         scaled = self.values * np.sqrt(self.weights / self.variances)[:, None]
         return scaled.T @ scaled
 
-    def pooled(self, groups: Factor) -> tuple[_Level, Floats]:
-        """The groups' weighted means, and the weighted cross-products within groups."""
+    def within(self, groups: Factor, means: _Level) -> Floats:
+        return self._replace(values=self.values - means.values[groups.codes]).products()
+
+    def pooled(self, groups: Factor) -> _Level:
+        """The groups' weighted means."""
         precisions = self.weights / self.variances
         totals = groups.sums(precisions)
         means = groups.dummies(precisions).T @ self.values / totals[:, None]
         weights = groups.sums(precisions * self.weights) / totals
-        within = self._replace(values=self.values - means[groups.codes]).products()
-        return _Level(means, weights, weights / totals), within
+        return _Level(means, weights, weights / totals)
 
     def plus(self, ratio: float) -> _Level:
         return self._replace(variances=self.variances + ratio)
@@ -150,10 +152,11 @@ def _fit_mean(survey: Survey, y: Floats, relative: Floats, start: Floats) -> tup
     # Taking least squares out first keeps the cross-products well conditioned.
     ols = survey.x.T @ (survey.weights * y) / len(y)
     households = _Level(np.column_stack([survey.x, y - survey.x @ ols]), survey.weights, relative)
-    clusters, within_clusters = households.pooled(survey.clusters)
-    (area, cluster), variance = _reml(survey, clusters, within_clusters, start[:2] / start[2])
-    areas, within_areas = clusters.plus(cluster).pooled(survey.areas)
-    products = within_clusters + within_areas + areas.plus(area).products()
+    clusters = households.pooled(survey.clusters)
+    within = households.within(survey.clusters, clusters)
+    (area, cluster), variance = _reml(survey, clusters, within, start[:2] / start[2])
+    areas = clusters.plus(cluster).pooled(survey.areas)
+    products = within + clusters.plus(cluster).within(survey.areas, areas) + areas.plus(area).products()
     step = np.linalg.solve(products[:-1, :-1], products[:-1, -1])
     residual = np.append(-step, 1)
 
@@ -198,3 +201,31 @@ def fit(survey: Survey, y: Floats, like: Model | None = None, *, mixture: bool =
 def household_residuals(survey: Survey, y: Floats, model: Model) -> Floats:
     """Log welfare less its fitted mean and the predicted effects."""
     return y - survey.x @ model.beta[0] - model.effect_mean[0, survey.clusters.codes]
+
+
+def decorrelate(survey: Survey, model: Model, values: Floats) -> Floats:
+    """Weight the rows and take out part of their cluster's and area's means.
+
+    Least squares on the result is the model's own estimate of β, and its errors are uncorrelated.
+    """
+    area, cluster = model.components[0, :2] / model.components[0, 2]
+    clusters = _Level(values, survey.weights, np.ones(len(values))).pooled(survey.clusters)
+    areas = clusters.plus(cluster).pooled(survey.areas)
+    taken = (1 - np.sqrt(areas.variances / (areas.variances + area)))[:, None] * areas.values
+    left = np.sqrt(clusters.variances / (clusters.variances + cluster))[:, None]
+    taken = clusters.values - left * (clusters.values - taken[survey.areas.codes])
+    return np.sqrt(survey.weights)[:, None] * (values - taken[survey.clusters.codes])
+
+
+def cautious(survey: Survey, model: Model) -> Model:
+    """The model that the bootstrap draws from: the area variance is raised by up to its standard error.
+
+    An estimate at or near zero would otherwise give intervals that allow for no area effects at all.
+    The new value is the mode of the variance times its likelihood, taken as normal.
+    """
+    area, cluster, household = model.components[0]
+    households = _Level(survey.x[:, :1], survey.weights, model.household_variance(survey.z)[0])
+    noise = households.pooled(survey.clusters).plus(cluster).pooled(survey.areas).variances
+    squared_error = 2 / np.sum((area + noise) ** -2.0)
+    raised = (area + np.sqrt(area**2 + 4 * squared_error)) / 2 if survey.levels[0] else 0
+    return model._replace(components=np.array([[raised, cluster, household]]))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.poverty import indicators
 from causalshrink.poverty.households import draw_errors
-from causalshrink.poverty.model import Model, Survey, fit
+from causalshrink.poverty.model import Model, Survey, cautious, fit
 from causalshrink.runtime import checkpoint, progress
 
 # Households × replications simulated at once: few enough to stay in the processor's cache.
 _CELLS = 30_000
+_SKETCH = 128
+# Near a half, but irrational, so that rounding never decides between two households.
+_OFFSET = np.pi / 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,7 @@ class Bootstrap:
 
 def bootstrap(survey: Survey, model: Model, replications: int, generator: np.random.Generator) -> Bootstrap:
     """Redraw the survey's welfare and refit, with the selected columns held fixed."""
+    model = cautious(survey, model)
     area_sd, cluster_sd, _ = np.sqrt(model.components[0])
     areas = area_sd * generator.standard_normal((replications, survey.areas.levels))
     clusters = cluster_sd * generator.standard_normal((replications, survey.clusters.levels))
@@ -66,14 +70,23 @@ class Area:
         step = max(_CELLS // len(self.x), 1)
         return [slice(start, min(start + step, replications)) for start in range(0, replications, step)]
 
+    def sketch(self) -> Area:
+        """A systematic sample of a large area, whose households are in order of predicted welfare."""
+        if len(self.x) <= _SKETCH:
+            return self
+        rows = np.searchsorted(np.cumsum(self.shares), (np.arange(_SKETCH) + _OFFSET) / _SKETCH)
+        shares = np.full(_SKETCH, 1 / _SKETCH)
+        return replace(self, x=self.x[rows], z=self.z[rows], shares=shares, clusters=self.clusters[rows])
+
     def predict(self, models: Model, columns: Ints) -> Floats:
-        """Each fit's expected indicators, given the households' columns in its table of effects.
+        """Each fit's expected indicators, given the clusters' columns in its table of effects.
 
         The Gini has no closed form. Its place is taken by a lognormal stand-in, which tracks how it
         moves from fit to fit.
         """
         center, household = models.beta @ self.x.T, models.household_variance(self.z)
         gini = indicators.lognormal_gini(center, household + models.components[:, 1:2], self.shares)
+        columns = columns[self.clusters] if np.ptp(columns) else columns[:1]
         center += models.effect_mean[:, columns]
         effect = models.effect_variance[:, columns]
         poverty = indicators.expected(center, effect, household, models.shape, self.shares)
@@ -101,20 +114,21 @@ def empirical_best(area: Area, model: Model, draws: Bootstrap, generator: np.ran
     matched = area.surveyed >= 0
     elsewhere = -1 if area.number < 0 else draws.cluster_effects.shape[1] + area.number
     columns = np.where(matched, area.surveyed, elsewhere)
-    columns = columns[area.clusters] if np.ptp(columns) else columns[:1]
-    true, predicted = [], []
-    for chunk in area.chunks(len(draws.area_effects)):
+    count, simulated = len(draws.area_effects), []
+    for chunk in area.chunks(count):
         own, clusters = area.draw_effects(draws.truth, chunk.stop - chunk.start, generator)
         if area.number >= 0:
             own = draws.area_effects[chunk, [area.number]]
             clusters[:, matched] = draws.cluster_effects[chunk, area.surveyed[matched]]
-        true.append(area.simulate(draws.truth, own + clusters, generator))
-        predicted.append(area.predict(draws.refits.rows(chunk), columns))
-    truths, predictions, estimates = np.vstack(true), np.vstack(predicted), area.predict(model, columns)[0]
+        simulated.append(area.simulate(draws.truth, own + clusters, generator))
+    truths, estimates = np.vstack(simulated), area.predict(model, columns)[0]
     # The area effect does not move the Gini, so the bootstrap's censuses estimate it as they are.
-    gini = truths[:, -1].mean()
-    predictions[:, -1] *= gini / estimates[-1]
-    estimates[-1] = gini
+    estimates[-1] = truths[:, -1].mean()
+    # A sample of the households is enough to tell by what factor each refit moves the estimates.
+    sketch = area.sketch()
+    moved = np.vstack([sketch.predict(draws.refits.rows(chunk), columns) for chunk in sketch.chunks(count)])
+    original = sketch.predict(model, columns)[0]
+    predictions = moved * np.divide(estimates, original, out=np.ones(len(original)), where=original > 1e-9)
     return np.array([estimates, np.sqrt(np.mean((predictions - truths) ** 2, axis=0))])
 
 

@@ -9,20 +9,18 @@ import pandas as pd
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.selection import select
-from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
-from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
 from causalshrink.errors import IdentificationError, counted
 from causalshrink.poverty.households import variance_response
-from causalshrink.poverty.model import Survey, fit, household_residuals
-from causalshrink.sample.sample import Sample
+from causalshrink.poverty.inputs import Inputs
+from causalshrink.poverty.model import Survey, decorrelate, fit, household_residuals
 from causalshrink.solvers.regression import Columns
 from causalshrink.tuning.plugin import Plugin
 from causalshrink.tuning.rule import Context, Rule
 
-_SPARE_ROWS = 5
+_PASSES, _SPARE_ROWS = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,32 +53,95 @@ class Basis:
         return pd.Series([beta[0] - self.center @ slopes, *slopes], index=index, name="coefficient")
 
 
-def choose_mean(sample: Sample, y: Floats, rule: Rule, context: Context) -> Ints:
-    """The controls that the lasso of log welfare selects."""
-    if not len(sample.controls):
-        return np.arange(0)
-    columns = Columns(sample.partial("controls", consume=False), sample.projection.root)
-    return select(rule, columns, [sample.projection.partial(y[:, None])[:, 0]], context)[0].support
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """The chosen model, with the survey and its log welfare in the order that the bootstrap draws them."""
+
+    survey: Survey
+    y: Floats
+    selected: Ints
+    mean: Basis
+    variance: Basis
+    penalty: str | None
 
 
-def choose_variance(survey: Survey, y: Floats, covariates: Design, context: Context) -> Ints:
+def specify(
+    inputs: Inputs, rule: Rule, levels: tuple[bool, bool], heteroskedastic: bool, seed: int
+) -> Specification:
+    """Choose the regressors of a model whose `levels` say if it has area effects and cluster effects."""
+    sample, values, y = inputs.sample, inputs.values, inputs.y
+    # The decorrelated errors need no cluster loadings, unless the user's clusters span several areas.
+    modelled = isinstance(rule, Plugin) and inputs.independent.levels >= inputs.areas.levels
+    context = replace(sample.context(seed, y), clusters=() if modelled else (inputs.independent,))
+    selected = _choose_mean(inputs, rule, context)
+    mean, survey = _nest(inputs, selected, levels)
+    columns = _choose_variance(inputs, survey) if heteroskedastic else np.arange(0)
+    variance = Basis.of(values, columns, inputs.weights)
+    order = content_order(survey.clusters.codes, y, survey.weights, np.sum(survey.x**2, axis=1))
+    survey = replace(
+        survey,
+        x=survey.x[order],
+        z=variance.apply(values)[order],
+        weights=survey.weights[order],
+        clusters=survey.clusters.rows(order),
+    )
+    penalty = f"{rule.describe(context)}, on decorrelated rows" if len(sample.controls) else None
+    return Specification(survey, y[order], selected, mean, variance, penalty)
+
+
+def content_order(*keys: Floats | Ints) -> Ints:
+    """Rows get their random draws in this order, so that the order they came in does not matter."""
+    return np.lexsort([np.round(key, 7) for key in reversed(keys)])
+
+
+def _choose_mean(inputs: Inputs, rule: Rule, context: Context) -> Ints:
+    """Alternate between the variance components and the lasso on the rows that they decorrelate.
+
+    The first components come from the kept columns alone. They overstate the effects, which keeps a
+    covariate of the area from entering by chance and hiding the effects that the intervals rest on.
+    """
+    n, kept, selected = inputs.sample.n, len(inputs.sample.keep), np.arange(0)
+    raw = np.column_stack([np.ones(n), inputs.y, inputs.values - inputs.values[0]])
+    for _ in range(_PASSES if len(inputs.sample.controls) else 0):
+        survey = _nest(inputs, selected, (True, inputs.nested))[1]
+        rows = decorrelate(survey, fit(survey, inputs.y), raw)
+        # A projection weights the rows by its intercept, which is the decorrelated one.
+        root = rows[:, 0] / np.sqrt(np.mean(rows[:, 0] ** 2))
+        y, keep, controls = np.split(rows[:, 1:] / root[:, None], [1, 1 + kept], axis=1)
+        projection = Projection(n, root**2, keep=keep)
+        columns = Columns(DenseDesign(projection.partial(controls)), projection.root)
+        # The plug-in penalty shrinks hard enough to mask a covariate behind one that it is correlated
+        # with, so earlier choices go unpenalised.
+        factors = np.ones(columns.p)
+        factors[selected] = not isinstance(rule, Plugin)
+        (lasso,) = select(rule, columns, [projection.partial(y)[:, 0]], context, [factors], inputs.hierarchy)
+        before, selected = selected, lasso.support
+        if np.array_equal(before, selected):
+            break
+    return selected
+
+
+def _choose_variance(inputs: Inputs, survey: Survey) -> Ints:
     """The covariates that the plug-in lasso selects for ELL's variance model."""
-    projection = Projection(len(y), survey.weights)
-    response = variance_response(household_residuals(survey, y, fit(survey, y)))
-    columns = Columns(covariates.partial_out(projection), projection.root)
-    # Household errors are independent given the effects, so the loadings need no clusters.
-    unclustered = replace(context, clusters=())
-    return select(Plugin(), columns, [projection.partial(response[:, None])[:, 0]], unclustered)[0].support
+    projection = Projection(len(inputs.y), survey.weights)
+    response = variance_response(household_residuals(survey, inputs.y, fit(survey, inputs.y)))
+    columns = Columns(DenseDesign(projection.partial(inputs.values)), projection.root)
+    return select(Plugin(), columns, [projection.partial(response[:, None])[:, 0]], Context())[0].support
 
 
-def nest(x: Floats, weights: Floats, areas: Factor, clusters: Factor, levels: tuple[bool, bool]) -> Survey:
-    """The survey, with a constant household variance."""
+def _nest(inputs: Inputs, selected: Ints, levels: tuple[bool, bool]) -> tuple[Basis, Survey]:
+    """The survey with the kept and selected regressors and a constant household variance."""
+    kept, areas = len(inputs.sample.keep), inputs.areas
+    basis = Basis.of(inputs.values, np.r_[:kept, kept + selected], inputs.weights)
+    x, clusters = basis.apply(inputs.values), inputs.clusters if levels[1] else areas
     parents = np.empty(clusters.levels, dtype=int)
     parents[clusters.codes] = areas.codes
-    return Survey(x, x[:, :1], weights, clusters, Factor(areas.name, parents, areas.levels), np.array(levels))
+    survey = Survey(x, x[:, :1], inputs.weights, clusters, replace(areas, codes=parents), np.array(levels))
+    _check_variation(survey, inputs.y, inputs.sample.outcome.names[0])
+    return basis, survey
 
 
-def check_variation(survey: Survey, y: Floats, outcome: str) -> None:
+def _check_variation(survey: Survey, y: Floats, outcome: str) -> None:
     """Refuse a survey that leaves no household variation once the effects and regressors are out."""
     n, clusters = len(y), survey.clusters
     values = np.column_stack([survey.x[:, 1:], y - y.mean()])
@@ -89,8 +150,8 @@ def check_variation(survey: Survey, y: Floats, outcome: str) -> None:
     if n - max(clusters.levels + rank, survey.x.shape[1]) < _SPARE_ROWS:
         raise IdentificationError(
             f"The survey's {counted(n, 'household')} are too few to tell household errors from the effects "
-            f"of its {clusters.levels:,} levels of {clusters.name} and {counted(values.shape[1] - 1, 'regressor')}. "
-            "Use larger areas or fewer regressors."
+            f"of its {clusters.levels:,} levels of {clusters.name} and "
+            f"{counted(values.shape[1] - 1, 'regressor')}. Use larger areas or fewer regressors."
         )
     if np.linalg.norm(within[:, -1] - within[:, :-1] @ coefs) <= 1e-5 * np.linalg.norm(values[:, -1]):
         raise IdentificationError(
