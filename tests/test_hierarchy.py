@@ -81,3 +81,39 @@ def test_a_kept_parent_is_not_selected_again(frame):
 def test_a_hierarchy_that_cannot_be_read_is_refused(frame, hierarchy, message):
     with pytest.raises(cs.InputError, match=message):
         cs.post_lasso(frame, outcome="y", controls=["a", "age"], hierarchy=hierarchy)
+
+
+NUMERIC = "y ~ (a + b + c)**2 + age + I(age**2) + I(age**3)"
+NEEDS = {"a:b": "a b", "a:c": "a c", "b:c": "b c", "I(age ** 2)": "age", "I(age ** 3)": "age"}
+
+
+def orphans(coefs):
+    return [child for child, parents in NEEDS.items() if coefs[child] and not coefs[parents.split()].all()]
+
+
+@pytest.mark.parametrize("model", [cs.Lasso, cs.GroupLasso, cs.SparseGroupLasso])
+def test_no_fit_on_a_path_has_a_child_without_its_parents(frame, model):
+    assert any(orphans(row) for _, row in model(formula=NUMERIC).path(frame).to_frame().iterrows())
+    path = model(formula=NUMERIC, hierarchy=True).path(frame)
+    assert not any(orphans(row) for _, row in path.to_frame().iterrows())
+    single = model(path.penalties[30], formula=NUMERIC, hierarchy=True).fit(frame)
+    np.testing.assert_allclose(single.coef_, path.coefs[30], atol=1e-3)
+
+
+@pytest.mark.parametrize("post", [False, True])
+@pytest.mark.parametrize("penalty", [200, "plugin", cs.CrossValidation(3, choice="1se")])
+def test_every_rule_respects_the_hierarchy(frame, penalty, post):
+    fit = cs.Lasso(penalty, post=post, formula=NUMERIC, hierarchy=True).fit(frame)
+    assert {"a:b", "I(age ** 2)"} <= set(fit.selected_)
+    assert not orphans(fit.params_)
+
+
+def test_parents_that_are_forced_in_go_unpenalised(frame):
+    fit = cs.Lasso(200, formula=NUMERIC, hierarchy=True).fit(frame)
+    free = cs.Lasso(200, formula=NUMERIC, penalty_factor=dict.fromkeys(["a", "b", "age"], 0)).fit(frame)
+    np.testing.assert_allclose(fit.coef_, free.coef_, atol=1e-10)
+
+
+def test_a_parent_cannot_be_kept_out(frame):
+    with pytest.raises(cs.InputError, match="keeps out 'age'"):
+        cs.Lasso(formula=NUMERIC, hierarchy=True, penalty_factor={"age": np.inf}).fit(frame)

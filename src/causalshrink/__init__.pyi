@@ -59,3 +59,11 @@ from .tuning.folds import RollingOrigin as RollingOrigin
 from .tuning.holdout import Holdout as Holdout
 from .tuning.holdout import Rotation as Rotation
 from .causal.iv.lasso_iv import lasso_iv as lasso_iv
+from .predict.group import GroupLasso as GroupLasso
+from .predict.group import SparseGroupLasso as SparseGroupLasso
+from .predict.group_paths import group_lasso_path as group_lasso_path
+from .predict.group_paths import sparse_group_lasso_path as sparse_group_lasso_path
+from .predict.logistic import LogisticElasticNet as LogisticElasticNet
+from .predict.logistic import LogisticLasso as LogisticLasso
+from .predict.logistic import LogisticRidge as LogisticRidge
+from .predict.logistic_path import logistic_path as logistic_path

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from causalshrink.arrays import Floats
 from causalshrink.design.span import Span
-from causalshrink.errors import InputError, check_choice
+from causalshrink.errors import check_choice
 from causalshrink.predict.base import Regressor
+from causalshrink.predict.mixing import Mixing
 from causalshrink.predict.paths import elastic_net_family
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers.family import ElasticNetFamily, Family
+from causalshrink.solvers.hierarchy import HierarchicalLasso
 from causalshrink.tuning.names import Penalty
-from causalshrink.tuning.rule import Context, Fit, Rule
-
-_L1_RATIOS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+from causalshrink.tuning.rule import Fit
 
 
 class Lasso(Regressor):
@@ -27,6 +28,8 @@ class Lasso(Regressor):
     penalty : λ, or a rule that chooses it: "cv", "cv1se", "plugin", "holdout", "rotation", "aic",
         "bic", "ebic", or an object such as `CrossValidation(folds=5)`.
     post : Refit the selected columns by least squares. Tuning then scores the refit.
+    hierarchy : With True, a power or product in the formula is selected only with its parents, which
+        then go unpenalised. A mapping such as {"age2": ["age"]} names the parents instead.
     standardize : Whether sⱼ is the column's standard deviation (divisor n), or 1.
     penalty_factor : fⱼ for each column, or a dict from names of columns or terms to fⱼ, with 1 for the
         rest. Zero leaves a column unpenalised, infinity keeps it out, and factors are not rescaled.
@@ -58,6 +61,7 @@ class Lasso(Regressor):
         penalty: Penalty = "cv",
         *,
         post: bool = False,
+        hierarchy: Any = False,
         standardize: bool = True,
         penalty_factor: Any = None,
         formula: str | None = None,
@@ -70,13 +74,20 @@ class Lasso(Regressor):
             formula=formula,
             random_state=random_state,
         )
-        self.post = post
+        self.post, self.hierarchy = post, hierarchy
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         check_choice("post", self.post, [True, False])
+        if parents := problem.hierarchy(self.hierarchy, self.formula, options["factors"]):
+            return HierarchicalLasso(hierarchy=parents, post=self.post, **options)
         return self._shape(post=self.post, **options)
 
     def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
+        if isinstance(family, HierarchicalLasso) and fit.loadings is not None:
+            # The plug-in rule runs its own lassos, which know nothing of the hierarchy.
+            loaded = replace(family, factors=fit.loadings, standardize=False)
+            support = family.hierarchy.closure(fit.support, problem.regression.columns)
+            fit = replace(fit, coefs=loaded.solve(problem.regression, fit.level), support=support)
         coefs = refit(problem, fit) if self.post else fit.coefs
         return coefs, float(problem.intercepts(coefs))
 
@@ -93,7 +104,7 @@ def refit(problem: Problem, fit: Fit) -> Floats:
     return coefs
 
 
-class ElasticNet(Regressor):
+class ElasticNet(Regressor, Mixing):
     """The elastic net: minimise RSS + λ Σ fⱼ (α |sⱼbⱼ| + (1 − α) (sⱼbⱼ)²).
 
     Parameters
@@ -110,48 +121,5 @@ class ElasticNet(Regressor):
 
     _title = "Elastic net"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        l1_ratio: Any = 0.5,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.l1_ratio = l1_ratio
-
-    def _family(self, problem: Problem, **options: Any) -> Family:
-        return elastic_net_family(self.l1_ratio, options)
-
-    def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
-        ratios, options = self._ratios(), self._options(problem)
-        families = [elastic_net_family(ratio, options) for ratio in ratios]
-        fits = rule.fit_many([(family, problem.regression) for family in families], context)
-        self.curves_ = {float(ratio): fit.curve for ratio, fit in zip(ratios, fits, strict=True) if fit.curve}
-        if len(ratios) > 1 and not self.curves_:
-            raise InputError(
-                f"l1_ratio={self.l1_ratio!r} is to be tuned, but penalty={self.penalty!r} compares no fits. "
-                "Use penalty='cv', or give one l1_ratio."
-            )
-        best = int(np.argmin([fit.curve.values.min() if fit.curve else 0.0 for fit in fits]))
-        self.l1_ratio_ = float(ratios[best])
-        return families[best], fits[best]
-
-    def _ratios(self) -> list[Any]:
-        if isinstance(self.l1_ratio, str):
-            check_choice("l1_ratio", self.l1_ratio, ["cv"])
-            return list(_L1_RATIOS)
-        return list(self.l1_ratio) if np.ndim(self.l1_ratio) and len(self.l1_ratio) else [self.l1_ratio]
-
-    def _facts(self) -> list[tuple[str, str]]:
-        tuned = f" (the best of {len(self.curves_)})" if len(self.curves_) > 1 else ""
-        return [("l1_ratio", f"{self.l1_ratio_:g}{tuned}")]
+    def _mixed(self, ratio: float, problem: Problem, options: dict[str, Any]) -> Family:
+        return elastic_net_family(ratio, options)

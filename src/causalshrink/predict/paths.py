@@ -15,7 +15,9 @@ from causalshrink.predict.problem import Problem, penalty_factors
 from causalshrink.runtime import check_size
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import ElasticNetFamily, Family
+from causalshrink.solvers.group import GroupFamily
 from causalshrink.solvers.lars import LarsFamily
+from causalshrink.solvers.logit_family import LogitFamily
 from causalshrink.solvers.ridge_family import RidgeFamily
 from causalshrink.tuning.rule import checked_grid
 
@@ -73,20 +75,25 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> P
     regression = problem.regression
     levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
     check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
-    if penalties is not None and isinstance(family, ElasticNetFamily):
+    if penalties is not None and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
         family = replace(family, tolerance=0.0)
-    coefs = family.path(regression, levels)
+    if isinstance(family, LogitFamily):
+        means, coefs = family.fits(regression, levels)
+    else:
+        means, coefs = np.full(len(levels), problem.mean), family.path(regression, levels)
     if penalties is not None:
         given = np.array(penalties, dtype=float, ndmin=1)
-        levels, coefs = given, coefs[np.searchsorted(-levels, -given)]
-    return _path(problem, recipe, levels, coefs)
+        rows = np.searchsorted(-levels, -given)
+        levels, coefs, means = given, coefs[rows], means[rows]
+    return _path(problem, recipe, levels, coefs, means)
 
 
-def _path(problem: Problem, recipe: Recipe, levels: Floats, coefs: Floats) -> Path:
+def _path(problem: Problem, recipe: Recipe, levels: Floats, coefs: Floats, means: Floats | float) -> Path:
+    """`means` holds the linear index at the columns' means."""
     return Path(
         penalties=levels,
         coefs=coefs,
-        intercepts=problem.intercepts(coefs),
+        intercepts=means - coefs @ problem.means,
         names=problem.sample.controls.names,
         scales=problem.regression.columns.sd,
         _recipe=recipe,
@@ -160,4 +167,4 @@ def lars_path(
         LarsFamily(**shape_options(standardize, penalty_factor, sample.controls)),
         Problem.of(sample),
     )
-    return _path(problem, recipe, *family.knots(problem.regression, drops=method == "lasso"))
+    return _path(problem, recipe, *family.knots(problem.regression, drops=method == "lasso"), problem.mean)

@@ -13,8 +13,10 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
 from causalshrink.errors import InputError, suggestion
+from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample
 from causalshrink.sample.sources import Block
+from causalshrink.solvers.hierarchy import Hierarchy
 from causalshrink.solvers.regression import Columns, Regression
 from causalshrink.tuning.rule import Context
 
@@ -53,6 +55,19 @@ class Problem:
     def intercepts(self, coefs: Floats) -> Any:
         """The least-squares intercept for a vector of coefficients, or for each row of a matrix."""
         return self.mean - coefs @ self.means
+
+    def hierarchy(self, option: Any, formula: str | None, factors: Floats | None) -> Hierarchy | None:
+        """The hierarchy that a predictor's option asks for, if any."""
+        block = self.sample.controls
+        hierarchy = read_hierarchy(option, block, formula=formula is not None)
+        if hierarchy and factors is not None:
+            needed = hierarchy.closure(np.flatnonzero(np.isfinite(factors)), self.regression.columns)
+            if barred := block.named(needed[np.isinf(factors[needed])]):
+                raise InputError(
+                    f"penalty_factor= keeps out {barred[0]!r}, which hierarchy= needs as a parent. Keep its "
+                    "powers and products out too."
+                )
+        return hierarchy
 
     def ordered(self, context: Context) -> Context:
         """The context with an order of the rows that depends on their contents alone.

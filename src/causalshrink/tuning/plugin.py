@@ -49,6 +49,8 @@ class Plugin(Rule):
     stop_when_empty : Whether a fit that selects nothing ends the iteration.
     cutoff : Coefficients no larger than this, in the data's own units, count as zero.
     center_scores, cluster_correction : Centre the scores; multiply cluster ψ² by G/(G − 1).
+    logit_spread : For a logit, a fixed bound on the residuals' standard deviation, so that ψⱼ is this
+        times the column's. No residual's exceeds 0.5; hdm's penalty amounts to 0.25.
     """
 
     c: float = 1.1
@@ -68,9 +70,10 @@ class Plugin(Rule):
     cutoff: float = 0.0
     center_scores: bool = False
     cluster_correction: bool = False
+    logit_spread: float | None = None
 
     def __post_init__(self) -> None:
-        given = [name for name in ("level", "tolerance") if getattr(self, name) is not None]
+        given = [name for name in ("level", "tolerance", "logit_spread") if getattr(self, name) is not None]
         for name in ("c", "first_pass", *given):
             check_number(name, getattr(self, name), strict=True)
         if self.gamma is not None:
@@ -87,7 +90,7 @@ class Plugin(Rule):
     @classmethod
     def hdm(cls, *, post: bool = True, **changes: Any) -> Plugin:
         """The rule of `rlasso` in R's hdm. With `post=False`, hdm also lowers c to 0.5."""
-        rule = cls(clustered=False, on_cycle="last")
+        rule = cls(clustered=False, on_cycle="last", logit_spread=0.25)
         return replace(
             rule if post else replace(rule, c=0.5, first_pass=1.0, residuals="lasso", tolerance=1e-5),
             **changes,

@@ -1,0 +1,72 @@
+"""Reading a classifier's two labels as a 0/1 outcome."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalshrink.arrays import Variable
+from causalshrink.errors import InputError, listing
+from causalshrink.predict.inputs import Recipe, as_table, read_outcome, read_training, split_formula
+from causalshrink.sample.arguments import is_dask
+from causalshrink.sample.sample import Sample
+
+
+def _label_column(X: Any, y: Variable, formula: str | None) -> str | None:
+    name = split_formula(formula, y)[1]
+    found = isinstance(name, str) and isinstance(X, pd.DataFrame) and name.strip("`") in X.columns
+    return name.strip("`") if found else None
+
+
+def read_labels(X: Any, y: Variable, formula: str | None) -> Any:
+    """Each row's label, from y itself or from what y or the formula names in X."""
+    name = _label_column(X, y, formula)
+    return read_outcome(X, y, formula) if name is None else X[name]
+
+
+def read_classes(
+    X: Any, y: Variable, formula: str | None, weights: Variable, cluster: Variable
+) -> tuple[Sample, Recipe, Any]:
+    """As `read_training`, with an outcome that is 1 for the second of the two classes, and those."""
+    X = as_table(X)
+    if is_dask(X) or is_dask(y):
+        raise InputError("The logit classifiers do not support Dask data. Call .compute() on it first.")
+    given = read_labels(X, y, formula)
+    labels = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
+    values = np.asarray(labels)
+    if values.ndim != 1:
+        raise InputError(f"y= has shape {values.shape}; y should be a 1d array with one label for each row.")
+    present = ~pd.isna(values)
+    classes = _classes(values[present])
+    coded: Any = np.full(len(values), np.nan)
+    coded[present] = values[present] == classes[-1:] if len(classes) else 0
+    if (name := _label_column(X, y, formula)) is not None:
+        X = X.assign(**{name: coded})
+    elif not isinstance(split_formula(formula, y)[1], str):
+        y = pd.Series(coded, labels.index, name=labels.name) if isinstance(labels, pd.Series) else coded
+    elif not np.isin(classes, [0, 1]).all():
+        raise InputError("An outcome written as an expression must be true or false, or 0 or 1.")
+    sample, recipe = read_training(X, y, formula, weights, cluster)
+    if not np.ptp(sample.outcome.values):
+        raise InputError("y= has only one class in the rows used; a classifier needs two classes.")
+    return sample, recipe, classes
+
+
+def _classes(values: Any) -> Any:
+    try:
+        classes = np.array(np.unique(values).tolist()) if values.dtype == object else np.unique(values)
+    except TypeError as error:
+        raise InputError("y= mixes labels of different types, such as text and numbers; use one.") from error
+    if classes.dtype.kind in "fc" and not np.all(np.isfinite(classes) & (classes == np.round(classes))):
+        raise InputError(
+            "Unknown label type: y= is continuous or infinite, but a classifier needs two labels. For a "
+            "numeric outcome use Lasso, Ridge or ElasticNet."
+        )
+    if len(classes) > 2:
+        raise InputError(
+            f"Only binary classification is supported. y= has {len(classes):,} classes ({listing(classes)}); "
+            "wrap the model in scikit-learn's OneVsRestClassifier."
+        )
+    return classes

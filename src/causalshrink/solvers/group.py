@@ -1,0 +1,260 @@
+"""The group and sparse group lasso: minimise RSS + λ (α ‖u‖₁ + (1 − α) Σ_g √p_g ‖u_g‖), with uⱼ = sⱼbⱼ.
+
+Block coordinate descent runs on a working set of groups, with Anderson extrapolation. Where it is
+slow all the same, Newton steps on the non-zero coefficients take over.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.errors import ConvergenceError
+from causalshrink.runtime import check_size, checkpoint
+from causalshrink.solvers import group_kernel, lasso, screening
+from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family
+from causalshrink.solvers.hierarchy import Hierarchical
+from causalshrink.solvers.regression import Columns, Regression
+
+_MEMORY = 5
+_MAX_ROUNDS = 20_000
+_ROUNDING = 1e-12
+_MAX_SPARSE_GRAM = 300
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GroupFamily(Family):
+    """`groups` numbers each column's group from 0, and `l1_ratio` is α. A factor multiplies sⱼ."""
+
+    groups: Ints
+    l1_ratio: float = 0.0
+    tolerance: float = lasso.PATH_TOLERANCE
+
+    def _problem(self, regression: Regression) -> GroupProblem:
+        scale = self.scale(regression.columns) * (1 if self.factors is None else self.factors)
+        return GroupProblem(regression, self.groups, scale, self.l1_ratio)
+
+    def grid(self, regression: Regression) -> Floats:
+        top = screening.largest_level(self._problem(regression)) or 1.0
+        return top * np.geomspace(1, 0.01, GRID_SIZE)
+
+    def widen(self, regression: Regression, levels: Floats, *, upward: bool) -> Floats:
+        return ElasticNetFamily().widen(regression, levels, upward=upward)
+
+    def path(self, regression: Regression, levels: Floats) -> Floats:
+        if len(levels) > 1 and self.wants_gram(regression.columns):
+            regression.columns.full_gram()
+        return screening.follow(self._problem(regression), levels, self.tolerance)
+
+    def solve(self, regression: Regression, level: float) -> Floats:
+        return screening.follow(self._problem(regression), np.array([level]), 0.0)[0]
+
+    def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
+        """The divergence of the fit. Groups shrink towards their own direction, so it is below the count."""
+        scale = self.scale(columns) * (1 if self.factors is None else self.factors)
+        weights, df = (1 - self.l1_ratio) * np.sqrt(np.bincount(self.groups)) / 2, np.zeros(len(levels))
+        for k in np.flatnonzero(coefs.any(axis=1)):
+            used = np.flatnonzero(coefs[k])
+            norms, group = np.sqrt(columns.sq_norms[used]), self.groups[used]
+            bending = _bending(coefs[k, used] * scale[used], group, levels[k] * weights[group])
+            gram = columns.gram_block(used) / np.outer(norms, norms)
+            hessian = gram + bending * np.outer(scale[used] / norms, scale[used] / norms)
+            df[k] = np.trace(np.linalg.solve(hessian + 1e-12 * np.eye(len(used)), gram))
+        return df
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HierarchicalGroups(Hierarchical, GroupFamily):
+    """The group or sparse group lasso under a hierarchy."""
+
+
+class GroupProblem:
+    """A `screening.Problem`. Columns of scale zero are free, and form a last group with no penalty."""
+
+    def __init__(self, regression: Regression, groups: Ints, scale: Floats, l1_ratio: float) -> None:
+        self.regression, columns = regression, regression.columns
+        self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
+        self._free = self.usable & (scale == 0)
+        sizes = np.bincount(groups)
+        self.groups = np.where(self._free, len(sizes), groups)
+        self.weights = np.append((1 - l1_ratio) * np.sqrt(sizes) / 2, 0.0)
+        self.l1 = np.append(np.full(len(sizes), l1_ratio / 2), 0.0)
+        self.scale = np.where(self._free, columns.sd, np.where(self.usable, scale, np.inf))
+        self._order = np.argsort(self.groups, kind="stable")
+        self._edges = np.searchsorted(self.groups[self._order], np.arange(len(sizes) + 1))
+        self._set: _WorkingSet | None = None
+        gradient = regression.xty[None]
+        if self._free.any():
+            alone = lasso.Weights.lasso(np.where(self._free, 0.0, np.inf))
+            gradient = regression.gradients(lasso.solve(regression, alone, 1.0)[None])
+        self.first_entry = self._entry(gradient)[0]
+
+    def whole(self, chosen: Mask) -> Mask:
+        return np.bincount(self.groups, chosen)[self.groups] > 0
+
+    def entry_levels(self) -> Floats:
+        return self._entry(self.regression.gradients(self._last))
+
+    def _entry(self, gradients: Floats) -> Floats:
+        sizes = (np.abs(gradients) / self.scale).take(self._order, axis=1)
+        levels = np.full((len(sizes), len(self.weights)), np.inf)
+        group_kernel.entry_levels(sizes, self._edges, self.weights[:-1], self.l1, levels)
+        return np.where(self.usable, levels.take(self.groups, axis=1), 0.0)
+
+    def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
+        order = np.argsort(self.groups[index], kind="stable")
+        if self._set is None or not np.array_equal(self._set.index, index[order]):
+            self._set = _WorkingSet(self, index[order])
+        scale = self._set.scale
+        guesses, solved = starts[:, order] * scale, np.empty_like(starts)
+        for k, level in enumerate(levels):
+            guess = guesses[k]
+            if k:
+                # A guess is off by about as much as the last, plus the rate at which that was growing.
+                errors = solved[max(k - 2, 0) : k] - guesses[max(k - 2, 0) : k]
+                guess = np.where(solved[k - 1] != 0, guess + 2 * errors[-1] - errors[0], 0.0)
+            solved[k] = self._set.minimise(level, guess, tolerances[k])
+        self._last = np.zeros((len(levels), len(self.usable)))
+        self._last[:, self._set.index] = solved / scale
+        return self._last[:, index]
+
+
+class _WorkingSet:
+    """The problem on some whole groups, in terms of u."""
+
+    def __init__(self, problem: GroupProblem, index: Ints) -> None:
+        self.regression, self.index, self.scale = problem.regression, index, problem.scale[index]
+        present, first, self.sizes = np.unique(problem.groups[index], return_index=True, return_counts=True)
+        self.edges = np.append(first, len(index))
+        self.weights, self.l1 = problem.weights[present], problem.l1[present]
+        self.norms = np.sqrt(self.regression.columns.sq_norms[index]) / self.scale
+        self.storage, self.origin, self.left = _storage(self.regression, index, self.scale)
+        width = int(self.sizes.max(initial=0))
+        check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
+        self.blocks, self.bounds = np.empty((len(index), width)), np.empty(len(present))
+        group_kernel.diagonal_blocks(
+            self.storage, np.zeros(len(self.origin)), self.edges, self.blocks, self.bounds
+        )
+
+    def minimise(self, level: float, start: Floats, tolerance: float) -> Floats:
+        """The solution at one level."""
+        u, state = start.copy(), self._state(start)
+        rounding = _ROUNDING * (self.regression.yty**0.5 + np.abs(u) @ self.norms) * np.sqrt(self.bounds)
+        slack = (
+            tolerance * level * np.where(self.weights + self.l1 > 0, self.weights + self.l1, 0.1) + rounding
+        )
+        problem = self.storage, self.edges, self.blocks, self.bounds, self.weights, self.l1, slack, level
+        history, spent = np.empty((_MEMORY + 1, len(u))), 0.0
+        for _ in range(_MAX_ROUNDS):
+            checkpoint()
+            history[0] = u
+            for k in range(_MEMORY):
+                if group_kernel.sweep(*problem, u, state) <= 1:
+                    return u
+                history[k + 1] = u
+            # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
+            spent += _MEMORY * (self.storage[1].size + len(self.storage[4])) + 1e5
+            active = np.count_nonzero(u)
+            if 0 < active <= MAX_GRAM_COLUMNS and spent > active**3 / 20 + 60 * active**2 + 3e5:
+                u, spent = self._newton(level, u), 0.0
+                state = self._state(u)
+                continue
+            trial = _anderson(history)
+            trial_state = self._state(trial)
+            if self._objective(level, trial, trial_state) < self._objective(level, u, state):
+                u, state = trial, trial_state
+        raise ConvergenceError(
+            f"The group lasso did not reach its optimum at penalty {level:.4g}: the columns are too nearly "
+            "collinear for so small a penalty. Raise the penalty or drop near-duplicate columns."
+        )
+
+    def _state(self, u: Floats) -> Floats:
+        state = self.origin.copy()
+        group_kernel.shift(self.storage, state, u)
+        return state
+
+    def _group_sums(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.edges[:-1])
+
+    def _penalty(self, u: Floats) -> float:
+        return float(self.weights @ np.sqrt(self._group_sums(u * u)) + self.l1 @ self._group_sums(np.abs(u)))
+
+    def _objective(self, level: float, u: Floats, state: Floats) -> float:
+        if self.left is None:
+            return level * self._penalty(u) - u @ (self.origin + state) / 2
+        rank = self.left.shape[1]
+        residual = state[2 * rank :] + self.left @ state[:rank]
+        return level * self._penalty(u) + residual @ residual / 2
+
+    def _newton(self, level: float, u: Floats) -> Floats:
+        """A damped Newton step on the non-zero coefficients. What would cross zero stops there."""
+        active = np.flatnonzero(u)
+        group, scale = np.repeat(np.arange(len(self.sizes)), self.sizes)[active], self.scale[active]
+        gram = self.regression.columns.gram_block(self.index[active]) / np.outer(scale, scale)
+        gradient = self.regression.xty[self.index[active]] / scale - gram @ u[active]
+        unit = u[active] / np.sqrt(self._group_sums(u * u))[group]
+        descent = gradient - level * (self.weights[group] * unit + self.l1[group] * np.sign(unit))
+        hessian = gram + _bending(u[active], group, level * self.weights[group])
+        hessian.flat[:: len(active) + 1] *= 1 + 1e-12
+        direction = np.zeros(len(u))
+        _, direction[active], failed = lapack.dposv(hessian, descent)
+        kinked, penalty = np.repeat(self.l1 > 0, self.sizes), self._penalty(u)
+        for halvings in range(0 if failed else 50):
+            trial = u + direction / 2**halvings
+            turned = np.repeat((self._group_sums(trial * u) < 0) & (self.weights > 0), self.sizes)
+            trial[turned | (kinked & (trial * u < 0))] = 0
+            step = (trial - u)[active]
+            change = step @ (gram @ step / 2 - gradient) + level * (self._penalty(trial) - penalty)
+            if change <= 1e-15 * level * penalty:
+                return trial
+        return u
+
+
+def _bending(u: Floats, group: Ints, weights: Floats) -> Floats:
+    """The Hessian of Σ_g w_g ‖u_g‖, given each entry's group and that group's weight."""
+    lengths = np.sqrt(np.bincount(group, u * u))[group]
+    lengths[lengths == 0] = np.inf
+    hessian = (group[:, None] == group) * np.outer(u / lengths, -u / lengths)
+    hessian.flat[:: len(u) + 1] += 1
+    return hessian * (weights / lengths)
+
+
+def _anderson(history: Floats) -> Floats:
+    """The affine combination of the iterates whose steps most nearly cancel."""
+    steps = history[1:] - history[:-1]
+    products = steps @ steps.T
+    products.flat[:: _MEMORY + 1] += 1e-12 * products.trace()
+    _, mix, failed = lapack.dposv(products, np.ones(_MEMORY))
+    return history[-1].copy() if failed else np.where(history[-1] != 0, mix @ history[1:] / mix.sum(), 0.0)
+
+
+def _storage(
+    regression: Regression, index: Ints, scale: Floats
+) -> tuple[group_kernel.Storage, Floats, Floats | None]:
+    """The cheapest form of the columns to sweep, its state at u = 0, and any implicit left factor.
+
+    For a sparse X = S − left @ right, the state is [right @ b, left'(y − Xb), y − Sb].
+    """
+    columns: Columns = regression.columns
+    m, y = len(index), regression.y
+    nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
+    design = columns.design.take(index) if columns.gram is None and m > _MAX_SPARSE_GRAM else None
+    if design is not None and (stored := design.sparse_columns()) is not None:
+        values, left, right = stored
+        cross = values.T @ left
+        read, write = np.hstack([cross, -right.T]), np.hstack([-right.T, cross - right.T @ (left.T @ left)])
+        entries = (
+            values.indptr.astype(np.int64),
+            (values.indices + 2 * left.shape[1]).astype(np.uint32),
+            values.data / np.repeat(scale, np.diff(values.indptr)),
+        )
+        read, write = (np.divide(part, scale[:, None], order="C") for part in (read, write))
+        return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), left
+    if design is not None and columns.n < m:
+        rows = np.divide(design.to_dense().T, scale[:, None], order="C")
+        return (rows, rows, *nothing), y.copy(), np.empty((columns.n, 0))
+    gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
+    return (np.empty((m, 0)), gram, *nothing), regression.xty[index] / scale, None
