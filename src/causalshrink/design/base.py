@@ -132,6 +132,10 @@ class Design(ABC):
         aligned = () if used is None else (used,)
         return self.map_rows(lambda block, *rows: block.gram_product(coefs, *rows), *aligned)
 
+    def row_forms(self, matrix: Floats) -> Floats:
+        """xᵢ'Cxᵢ for each row and a symmetric C. Sparse rows cost only the square of their entries."""
+        return self.map_rows(lambda block: block.row_forms(matrix), combine=stacked)
+
     def sparse_columns(self) -> tuple[Matrix, Floats, Floats] | None:
         """(S, left, right) with X = S − left @ right and S in CSC form, if sweeping S is cheap."""
         return None

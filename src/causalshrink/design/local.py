@@ -128,6 +128,9 @@ class LocalDesign(Design):
         products = (block @ coefs for _, block in self.chunks())
         return np.concatenate([np.einsum("ij,ij->i", product, product) for product in products])
 
+    def row_forms(self, matrix: Floats) -> Floats:
+        return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for _, block in self.chunks()])
+
     def compress(self, extra: Floats, groups: Factor | None = None) -> tuple[Floats, Ints]:
         width = self.shape[1] + extra.shape[1]
         if groups is not None:

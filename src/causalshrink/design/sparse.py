@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
 from causalshrink.arrays import Floats, Ints, Mask, Matrix
@@ -19,6 +20,17 @@ from causalshrink.runtime import check_size
 _CANCELLATION = 1e-4
 _MAX_SWEPT_RANK = 16
 _THREADED_ENTRIES = 2_000_000
+_MAX_FORM_WIDTH = 6000
+
+
+@njit(cache=True, nogil=True)
+def _forms(starts: Ints, columns: Ints, values: Floats, matrix: Floats) -> Floats:
+    out = np.zeros(len(starts) - 1)
+    for i in range(len(out)):
+        for a in range(starts[i], starts[i + 1]):
+            for b in range(starts[i], starts[i + 1]):
+                out[i] += values[a] * values[b] * matrix[columns[a], columns[b]]
+    return out
 
 
 def _scaled(matrix: Matrix, factors: Floats) -> Matrix:
@@ -122,6 +134,17 @@ class SparseDesign(LocalDesign):
     def row_gram(self, factors: Floats) -> Floats:
         right = _scaled(self.right.T.tocsr() if sparse.issparse(self.right) else self.right.T, factors)
         return SparseDesign(_scaled(self.values.T, factors), right, self.left.T).gram()
+
+    def row_forms(self, matrix: Floats) -> Floats:
+        (n, p), width = self.shape, self.shape[1] + self.left.shape[1]
+        if width > _MAX_FORM_WIDTH:
+            return super().row_forms(matrix)
+        rows = sparse.hstack([self._by_row, sparse.csr_array(self.left)], format="csr")
+        if 5 * rows.nnz > n * p:
+            return super().row_forms(matrix)
+        mixed = -(self.right @ matrix)
+        extended = np.block([[matrix, mixed.T], [mixed, -(self.right @ mixed.T)]])
+        return _forms(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, extended)
 
     def _take_values(self, columns: Ints) -> Matrix:
         return self._by_column[:, columns]
