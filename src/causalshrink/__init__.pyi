@@ -67,3 +67,4 @@ from .predict.logistic import LogisticElasticNet as LogisticElasticNet
 from .predict.logistic import LogisticLasso as LogisticLasso
 from .predict.logistic import LogisticRidge as LogisticRidge
 from .predict.logistic_path import logistic_path as logistic_path
+from .causal.iv.ridge_iv import ridge_iv as ridge_iv

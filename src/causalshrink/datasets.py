@@ -61,6 +61,18 @@ AJR = DataFile(
     "4ea19fabe2029ca28a5c561dc3a342d70f660ee40567039c6ee5d09e95f8c208",
     f"Data of Acemoglu, Johnson and Robinson (2001), {_ARCHIVE}",
 )
+EMINENT_DOMAIN = DataFile(
+    "EminentDomain.rda",
+    f"{_GITHUB}/cran/hdm/82e5d709a5887ee593f720c27076fdc571940b13/data/EminentDomain.rda",
+    "528a94febb028c9591dc225c94b13ea23f198d8ca9ca5f1521d24a7978ab00f7",
+    "Data of Belloni, Chen, Chernozhukov and Hansen (2012), from the R package hdm (MIT licence).",
+)
+ANGRIST_KRUEGER = DataFile(
+    "ak80.rda",
+    f"{_GITHUB}/kolesarm/ManyIV/0b82852cd2cbd6f48b0223be01443ef5443566b2/data/ak80.rda",
+    "16696238436837e3d6a79a418e573f6120c22b1a61f89e1a243e0f58cda2e178",
+    "Data of Angrist and Krueger (1991), from the 1980 US census, by way of the R package ManyIV (GPL-3).",
+)
 
 
 def _credited(frame: pd.DataFrame, file: DataFile) -> pd.DataFrame:
@@ -76,3 +88,27 @@ def donohue_levitt() -> pd.DataFrame:
 def ajr() -> pd.DataFrame:
     """Income, institutions and settler mortality in 64 former colonies. `attrs["credit"]` has the source."""
     return _credited(pd.read_csv(AJR.path(), sep="\t"), AJR)
+
+
+def eminent_domain(outcome: str = "logGDP") -> pd.DataFrame:
+    """Appellate decisions on government takings, with the judges' traits as instruments.
+
+    `outcome` is "logGDP", "logFHFA", "logCS" (two house-price indexes) or "logNM" (non-metropolitan
+    prices). The source names no columns, so they are y, d, the controls x1, x2, … and the
+    instruments z1, z2, …. Needs the 'data' extra. `attrs["credit"]` has the source.
+    """
+    check_choice("outcome", outcome, ["logGDP", "logFHFA", "logCS", "logNM"])
+    arrays = import_extra("rdata", "data").read_rda(EMINENT_DOMAIN.path())["EminentDomain"][outcome]
+    columns = {role: arrays[role][:, 0] for role in "yd"}
+    columns |= {f"{role}{j}": column for role in "xz" for j, column in enumerate(arrays[role].T, 1)}
+    return _credited(pd.DataFrame(columns), EMINENT_DOMAIN)
+
+
+def angrist_krueger() -> pd.DataFrame:
+    """Log weekly wages and schooling of 329,509 men born in 1930–1939, from the 1980 US census.
+
+    `qob`, `yob` and `sob` are the quarter, year and state of birth. Needs the 'data' extra.
+    `attrs["credit"]` has the source.
+    """
+    frame = import_extra("rdata", "data").read_rda(ANGRIST_KRUEGER.path())["ak80"]
+    return _credited(frame.rename(columns=str).reset_index(drop=True), ANGRIST_KRUEGER)

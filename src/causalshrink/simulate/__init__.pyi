@@ -8,3 +8,5 @@ from .country import census as census
 from .att import ATT_DESIGNS as ATT_DESIGNS
 from .att import gift_card as gift_card
 from .att import treated_and_controls as treated_and_controls
+from .instruments import INSTRUMENT_DESIGNS as INSTRUMENT_DESIGNS
+from .instruments import many_instruments as many_instruments
