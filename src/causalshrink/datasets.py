@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from causalshrink.errors import InputError
+from causalshrink.errors import InputError, check_choice, import_extra
 
 _GITHUB = "https://raw.githubusercontent.com"
 _ARCHIVE = (
