@@ -25,11 +25,11 @@ def sampled_from(frame, log_welfare, rows, **arguments):
     return cs.simulate.Country({"survey": survey, "census": frame, **roles, **arguments}, truth)
 
 
-def molina_rao(random_state):
+def molina_rao(random_state, area_sd=0.15):
     """Two weak dummies, and a survey of a fifth of every area."""
     rng, area = np.random.default_rng(random_state), np.repeat(np.arange(80), 250)
     x1, x2 = rng.random(20_000) < 0.3 + 0.5 * (area + 1) / 80, rng.random(20_000) < 0.2
-    y = 3 + 0.03 * x1 - 0.04 * x2 + rng.normal(0, 0.15, 80)[area] + rng.normal(0, 0.5, 20_000)
+    y = 3 + 0.03 * x1 - 0.04 * x2 + rng.normal(0, area_sd, 80)[area] + rng.normal(0, 0.5, 20_000)
     frame = pd.DataFrame({"area": area, "x1": x1, "x2": x2})
     return sampled_from(frame, y, np.flatnonzero(np.arange(20_000) % 5 == 0), controls=["x1", "x2"])
 
@@ -52,7 +52,9 @@ def area_covariates(random_state):
     frame = frame.assign(area=area, x=rng.normal(size=24_000))
     y = 0.3 * frame.x + 0.2 * frame.z0 + 0.1 * frame.z1 + rng.normal(0, 0.12, 60)[area]
     y += rng.normal(0, 0.5, 24_000)
-    return sampled_from(frame, y.to_numpy(), np.flatnonzero((area < 45) & (frame.index % 20 == 0)), controls=".")
+    return sampled_from(
+        frame, y.to_numpy(), np.flatnonzero((area < 45) & (frame.index % 20 == 0)), controls="."
+    )
 
 
 def real_covariates(random_state):
@@ -69,17 +71,20 @@ def real_covariates(random_state):
 def villages_unknown(random_state):
     """The census does not say which village a household is in."""
     country = census("villages", random_state=random_state)
-    return cs.simulate.Country(country.arguments | {"census": country.census.drop(columns="village")}, country.truth)
+    return cs.simulate.Country(
+        country.arguments | {"census": country.census.drop(columns="village")}, country.truth
+    )
 
 
 DESIGNS = {name: partial(census, name) for name in cs.simulate.CENSUS_DESIGNS} | {
     "areas, 200 candidates": partial(census, p=200),
     "weak-areas, large": partial(census, "weak-areas", areas=40, households=2000),
     "15 areas": partial(census, areas=15, surveyed=60),
-    "villages not in the census (new)": villages_unknown,
+    "villages not in the census": villages_unknown,
     "Molina-Rao (new)": molina_rao,
+    "Molina-Rao, no area effects (new)": partial(molina_rao, area_sd=0.0),
     "heavy tails, unequal weights (new)": heavy_tails,
-    "area-level candidates (new)": area_covariates,
+    "area-level candidates": area_covariates,
     "real covariates (new)": real_covariates,
 }
 COMPARISONS = [

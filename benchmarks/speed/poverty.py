@@ -15,7 +15,11 @@ def million(design, areas):
 
 
 RACES = [
-    Race(f"Poverty map, 1,000,000 households, 200 replications, {design}", partial(million, design, areas), limit=60)
+    Race(
+        f"Poverty map, 1,000,000 households, 200 replications, {design}",
+        partial(million, design, areas),
+        limit=60,
+    )
     for design, areas in (("areas", 1000), ("villages", 250), ("heteroskedastic", 100), ("skewed", 500))
 ]
 

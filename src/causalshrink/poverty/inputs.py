@@ -17,7 +17,7 @@ from causalshrink.poverty.census import Census, Covariates, Places, check_column
 from causalshrink.results.poverty import COLUMNS
 from causalshrink.results.summary import number
 from causalshrink.sample.arguments import named_terms
-from causalshrink.sample.frames import as_pandas, has_column
+from causalshrink.sample.frames import as_numbers, as_pandas, column, has_column, is_text
 from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.solvers.hierarchy import Hierarchy
@@ -36,6 +36,7 @@ class Inputs:
     area_numbers : Each surveyed area's number in the census.
     census_clusters : If the census has the clusters, each census household's, and each of those
         clusters' number in the survey, or −1.
+    sizes : The survey's household sizes, if it has the census's column for them.
     """
 
     sample: Sample
@@ -47,6 +48,7 @@ class Inputs:
     census: Census
     area_numbers: Ints
     census_clusters: tuple[Ints, Ints] | None
+    sizes: Floats | None
 
     @cached_property
     def values(self) -> Floats:
@@ -104,7 +106,10 @@ def read_inputs(
                 f"cluster={cluster!r} has {counted(int(unmatched), 'cluster')} in the survey that the census "
                 "lacks in the same area. Code the clusters alike in both, or drop the column from the census."
             )
-    inputs = Inputs(sample, y, areas, clusters, covariates, hierarchy, counted_rows, numbers, census_clusters)
+    sizes = _survey_sizes(survey, size, sample.rows)
+    inputs = Inputs(
+        sample, y, areas, clusters, covariates, hierarchy, counted_rows, numbers, census_clusters, sizes
+    )
     _check_design(inputs, cluster_is_area=isinstance(cluster, Hashable) and cluster in names)
     return inputs
 
@@ -160,6 +165,13 @@ def _log_welfare(sample: Sample, line: float) -> Floats:
             InferenceWarning,
         )
     return np.log(welfare / line)
+
+
+def _survey_sizes(survey: pd.DataFrame, name: Hashable, rows: Ints | None) -> Floats | None:
+    if not has_column(survey, name) or is_text(column(survey, name)):
+        return None
+    sizes = as_numbers(column(survey, name), "household_size=")[slice(None) if rows is None else rows]
+    return sizes if np.isfinite(sizes).all() and sizes.min() > 0 else None
 
 
 def _match_areas(surveyed: Places, listed: Places) -> Ints:

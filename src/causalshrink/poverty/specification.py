@@ -12,7 +12,7 @@ from causalshrink.causal.selection import select
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
-from causalshrink.errors import IdentificationError, counted
+from causalshrink.errors import IdentificationError, InferenceWarning, counted, warn
 from causalshrink.poverty.households import variance_response
 from causalshrink.poverty.inputs import Inputs
 from causalshrink.poverty.model import Survey, decorrelate, fit, household_residuals
@@ -75,7 +75,10 @@ def specify(
     context = replace(sample.context(seed, y), clusters=() if modelled else (inputs.independent,))
     selected = _choose_mean(inputs, rule, context)
     mean, survey = _nest(inputs, selected, levels)
-    columns = _choose_variance(inputs, survey) if heteroskedastic else np.arange(0)
+    residuals = household_residuals(survey, y, fit(survey, y))
+    if inputs.sizes is not None:
+        _check_sizes(inputs.sizes, residuals, inputs.weights)
+    columns = _choose_variance(inputs, residuals) if heteroskedastic else np.arange(0)
     variance = Basis.of(values, columns, inputs.weights)
     order = content_order(survey.clusters.codes, y, survey.weights, np.sum(survey.x**2, axis=1))
     survey = replace(
@@ -121,10 +124,10 @@ def _choose_mean(inputs: Inputs, rule: Rule, context: Context) -> Ints:
     return selected
 
 
-def _choose_variance(inputs: Inputs, survey: Survey) -> Ints:
+def _choose_variance(inputs: Inputs, residuals: Floats) -> Ints:
     """The covariates that the plug-in lasso selects for ELL's variance model."""
-    projection = Projection(len(inputs.y), survey.weights)
-    response = variance_response(household_residuals(survey, inputs.y, fit(survey, inputs.y)))
+    projection = Projection(len(residuals), inputs.weights)
+    response = variance_response(residuals)
     columns = Columns(DenseDesign(projection.partial(inputs.values)), projection.root)
     return select(Plugin(), columns, [projection.partial(response[:, None])[:, 0]], Context())[0].support
 
@@ -157,4 +160,15 @@ def _check_variation(survey: Survey, y: Floats, outcome: str) -> None:
         raise IdentificationError(
             f"The regressors and the effects of {clusters.name} fit the log of outcome={outcome!r} exactly, "
             "so there is no error to simulate. Check that no covariate was built from the outcome."
+        )
+
+
+def _check_sizes(sizes: Floats, residuals: Floats, weights: Floats) -> None:
+    """Counting people gives large households more weight, so the model must be right about them."""
+    scores = weights * (sizes / np.average(sizes, weights=weights) - 1) * residuals
+    if np.ptp(sizes) and abs(scores.sum()) > 4 * np.linalg.norm(scores):
+        warn(
+            "Household size predicts welfare beyond the model's regressors, which biases indicators that "
+            "count people. Add the household_size= column, or its log, to keep=.",
+            InferenceWarning,
         )

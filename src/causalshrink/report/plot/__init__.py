@@ -3,8 +3,10 @@
 from causalshrink.report.plot.diagnostics import balance, confidence_set, counterfactuals
 from causalshrink.report.plot.estimates import coefficients, sensitivity
 from causalshrink.report.plot.penalties import cross_validation, geometry, path
+from causalshrink.report.plot.poverty import areas
 
 __all__ = [
+    "areas",
     "balance",
     "coefficients",
     "confidence_set",
