@@ -12,7 +12,7 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.selection import select
 from causalshrink.design.base import Design
 from causalshrink.design.local import LocalDesign
-from causalshrink.errors import InputError, check_count, recording
+from causalshrink.errors import InferenceWarning, InputError, check_count, recording, warn
 from causalshrink.inference.covariance import Covariance
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import least_squares
@@ -140,6 +140,12 @@ def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict
             with recording(mute=True):
                 predictions.append(
                     np.ravel(model.fit(training, response[train] / root[train], **options).predict(testing))
+                )
+            if np.count_nonzero(getattr(model, "coef_", ())) > len(train) / 2:
+                warn(
+                    "The learner shrinks more coefficients than half the rows it is trained on. If the controls "
+                    "confound, that shrinkage leaves a bias which the standard error does not cover.",
+                    InferenceWarning,
                 )
         if not np.isfinite(predictions).all():
             raise InputError(

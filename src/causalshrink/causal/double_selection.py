@@ -4,11 +4,13 @@ from typing import Any
 
 from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
-from causalshrink.causal.stage import equation_fields
+from causalshrink.causal.selected_effects import selected_effects
+from causalshrink.causal.selection import Selection
 from causalshrink.causal.targets import Targets
-from causalshrink.causal.workings import Refit, Workings
+from causalshrink.design.projection import Projection
+from causalshrink.design.span import Span
 from causalshrink.inference.covariance import resolve_kind
-from causalshrink.inference.equation import solve_moments
+from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.regression import RegressionResult
 from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import read_sample
@@ -67,26 +69,15 @@ def double_selection(
     context = sample.context(random_state, sample.outcome.values[:, 0])
     parents = read_hierarchy(hierarchy, sample.controls, formula=isinstance(controls, str))
     targets = Targets.select(sample, rule, context, parents)
-    final = _regress_on_union(targets)
-    return RegressionResult(
-        method="Double selection",
-        **equation_fields(sample, final.equations, vcov),
-        **targets.fields(),
+    return selected_effects(
+        "Double selection",
+        targets,
+        _regress_on_union,
         penalty=rule.describe(context),
-        _workings=Workings(
-            sample,
-            final.equations,
-            vcov,
-            lambda factor: _regress_on_union(targets.rescaled(factor)),
-            targets.unpenalised,
-        ),
+        vcov=vcov,
+        guard=penalty is None,
     )
 
 
-def _regress_on_union(targets: Targets) -> Refit:
-    projection = targets.sample.projection
-    equations = [
-        solve_moments(span.residuals[:, 0], span.residuals[:, 1:], projection, span)
-        for span in targets.spans()
-    ]
-    return Refit(equations, len(targets.selected))
+def _regress_on_union(projection: Projection, span: Span, *lassos: Selection) -> Equation:
+    return solve_moments(span.residuals[:, 0], span.residuals[:, 1:], projection, span)

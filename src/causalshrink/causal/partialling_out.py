@@ -1,6 +1,7 @@
 """Partialling out: regress the outcome's residual on the treatment's."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
 from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, learner_predictor, median_of_splits
 from causalshrink.causal.handover import residual_model
-from causalshrink.causal.stage import check_identified, check_not_spanned, equation_fields, result_fields
+from causalshrink.causal.selected_effects import selected_effects
+from causalshrink.causal.selection import Selection
+from causalshrink.causal.stage import check_identified, check_not_spanned, result_fields
 from causalshrink.causal.targets import Targets
-from causalshrink.causal.workings import Refit, Workings
+from causalshrink.causal.workings import Workings
+from causalshrink.design.projection import Projection
+from causalshrink.design.span import Span
 from causalshrink.errors import InputError, check_choice
 from causalshrink.inference.covariance import covariance, resolve_kind
-from causalshrink.inference.equation import solve_moments
+from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.regression import RegressionResult
 from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.solvers.regression import Columns
@@ -75,36 +80,25 @@ def partialling_out(
     context = sample.context(random_state, sample.outcome.values[:, 0])
     if crossing is not None:
         return _cross_fitted(sample, crossing, rule, post, learner, context, vcov)
-    targets = Targets.select(sample, rule, context)
-    final = _regress_residuals(targets, post)
-    workings = Workings(
-        sample,
-        final.equations,
-        vcov,
-        lambda factor: _regress_residuals(targets.rescaled(factor), post),
-        targets.unpenalised,
-        residual_model,
-    )
-    return RegressionResult(
-        method="Partialling out",
-        **equation_fields(sample, final.equations, vcov),
-        **targets.fields(),
+    return selected_effects(
+        "Partialling out",
+        Targets.select(sample, rule, context),
+        partial(_regress_residuals, post),
         penalty=rule.describe(context),
-        _workings=workings,
+        vcov=vcov,
+        guard=penalty is None,
+        handover=residual_model,
     )
 
 
-def _regress_residuals(targets: Targets, post: bool) -> Refit:
-    projection, equations = targets.sample.projection, []
-    for of_outcome, of_treatment, span in zip(
-        targets.outcome_lassos, targets.treatment_lassos, targets.spans(), strict=True
-    ):
-        y, d = of_outcome.residuals(post=post), of_treatment.residuals(post=post)[:, None]
-        # Leverages allow for every selected control; degrees of freedom count this regression alone.
-        equation = solve_moments(y, d, projection, span)
-        hat = replace(equation.hat, basis=span.residuals[:, 1:] / np.linalg.norm(span.residuals[:, 1]))
-        equations.append(replace(equation, hat=hat, rank=projection.rank + 1))
-    return Refit(equations, len(targets.selected))
+def _regress_residuals(
+    post: bool, projection: Projection, span: Span, of_outcome: Selection, of_treatment: Selection
+) -> Equation:
+    y, d = of_outcome.residuals(post=post), of_treatment.residuals(post=post)
+    equation = solve_moments(y, d[:, None], projection, span)
+    # Leverages allow for every selected control; degrees of freedom count this regression alone.
+    hat = replace(equation.hat, basis=span.residuals[:, 1:] / np.linalg.norm(span.residuals[:, 1]))
+    return replace(equation, hat=hat, rank=projection.rank + 1)
 
 
 def _cross_fitted(

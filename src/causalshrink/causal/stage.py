@@ -13,11 +13,12 @@ from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation
 from causalshrink.results.records import SampleInfo
 from causalshrink.sample.sample import Sample
-from causalshrink.solvers.family import MAX_GRAM_COLUMNS, least_squares_many
+from causalshrink.solvers.family import least_squares_many
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 
 # Looser than for controls, because single-precision files leave this much of an exact identity.
 _SPANNED = 3e-7
+_MAX_SCREENED = 2000
 
 
 def sample_info(sample: Sample) -> SampleInfo:
@@ -106,17 +107,20 @@ def check_identified(
 
 def check_not_spanned(sample: Sample, columns: Columns) -> None:
     """Refuse a treatment that all the controls span together, though a lasso may not select them all."""
-    if columns.p >= sample.n - sample.projection.rank - 1 or columns.p > MAX_GRAM_COLUMNS:
-        return
-    columns.full_gram()
     live = np.flatnonzero(columns.sq_norms[: len(sample.controls)])
-    regressions = [Regression(columns, d) for d in sample.d.T]
+    if not 0 < len(live) < min(sample.n - sample.projection.rank - 1, _MAX_SCREENED):
+        return
+    screened, d = columns, sample.d
+    if columns.gram is None and sample.n > 2 * len(live):
+        # What holds in every row holds in a few, and those are far cheaper to check.
+        rows = np.linspace(0, sample.n - 1, len(live) + len(live) // 20 + 10).astype(int)
+        screened, d = Columns(columns.design.rows(rows), columns.root[rows]), d[rows]
+    regressions = [Regression(screened, column) for column in d.T]
     fill_xty(regressions)
-    explained = [
-        each.xty @ coefs / each.yty
-        for each, coefs in zip(regressions, least_squares_many(regressions, live), strict=True)
-    ]
-    # The Gram matrix only screens; the verdict comes from QR.
-    if max(explained) > 1 - 1e-6:
+    coefs = least_squares_many(regressions, live[screened.sq_norms[live] > 0])
+    # A Gram matrix only screens; the verdict comes from QR.
+    if any(each.xty @ b >= (1 - 1e-6) * each.yty for each, b in zip(regressions, coefs, strict=True)):
         span = Span(columns.design, sample.d, live)
-        check_identified(sample, span.residuals, span=span, names=sample.controls.names)
+        # With more treatments than spare rows they are collinear by counting alone, which is no fault.
+        if span.rank + sample.projection.rank + len(regressions) <= sample.n:
+            check_identified(sample, span.residuals, span=span, names=sample.controls.names)

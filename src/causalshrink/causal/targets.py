@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,16 +11,22 @@ import numpy as np
 from causalshrink.arrays import Ints
 from causalshrink.causal.ols import full_regression
 from causalshrink.causal.selection import Selection, select, union
-from causalshrink.causal.stage import check_identified
+from causalshrink.causal.stage import check_identified, check_not_spanned
+from causalshrink.causal.underselection import signal_left, widened
 from causalshrink.causal.workings import Refit
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
+from causalshrink.design.projection import Projection
 from causalshrink.design.qr import triangle
 from causalshrink.design.span import Span
+from causalshrink.inference.equation import Equation
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.hierarchy import Hierarchy
 from causalshrink.solvers.regression import Columns
 from causalshrink.tuning.rule import Context, Rule
+
+Regress = Callable[[Projection, Span, Selection, Selection], Equation]
+"""A final stage, given the regression of [y, d] on the union, the outcome's lasso and the treatment's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +54,7 @@ class Targets:
         )
         factors = [np.where(np.arange(columns.p) == p + j, np.inf, 1.0) for j in range(k)]
         lassos = select(rule, columns, [*[sample.y] * k, *sample.d.T], context, factors * 2, hierarchy)
+        check_not_spanned(sample, columns)
         return cls(sample, controls, columns, lassos[:k], lassos[k:])
 
     @property
@@ -68,21 +76,30 @@ class Targets:
             treatment_lassos=[each.rescaled(factor) for each in self.treatment_lassos],
         )
 
-    def spans(self) -> list[Span]:
-        """For each treatment, the regression of [y, d] on what either of its lassos selected."""
+    def equations(self, regress: Regress, targets: Sequence[int] | None = None) -> list[Equation]:
+        """The final equation of each treatment, or of those at `targets`."""
         sample, design = self.sample, self.columns.design
-        unions = [union(pair) for pair in zip(self.outcome_lassos, self.treatment_lassos, strict=True)]
-        responses = np.column_stack([sample.y, sample.d])
+        targets = range(len(sample.treatment)) if targets is None else targets
+        pairs = [(self.outcome_lassos[j], self.treatment_lassos[j]) for j in targets]
+        unions, responses = [union(pair) for pair in pairs], np.column_stack([sample.y, sample.d[:, targets]])
         # One factorisation of every column in use serves all the treatments.
         used = np.unique(np.concatenate(unions))
         factor = design.take(used).compress(responses)[0] if len(unions) > 1 else None
-        spans = []
-        for j, chosen in enumerate(unions):
-            positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + j])
+        equations = []
+        for k, (j, pair, chosen) in enumerate(zip(targets, pairs, unions, strict=True)):
+            positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + k])
             own = None if factor is None else triangle([[factor[:, positions]]])
-            spans.append(Span(design, responses[:, [0, 1 + j]], chosen, own))
-            check_identified(sample, spans[-1].residuals[:, 1:], [j], spans[-1], self.names)
-        return spans
+            span = Span(design, responses[:, [0, 1 + k]], chosen, own)
+            check_identified(sample, span.residuals[:, 1:], [j], span, self.names)
+            equations.append(regress(sample.projection, span, *pair))
+        return equations
+
+    def widened(self) -> tuple[Targets, list[int]]:
+        """These lassos with a lower penalty for each treatment that may be under-selected, and which."""
+        pairs = zip(self.outcome_lassos, self.treatment_lassos, strict=True)
+        lassos = [widened(pair[1], max(map(signal_left, pair)), self.sample) for pair in pairs]
+        changed = [j for j, lasso in enumerate(lassos) if lasso is not self.treatment_lassos[j]]
+        return replace(self, treatment_lassos=lassos), changed
 
     def unpenalised(self) -> Refit | None:
         """Least squares on all the controls, if there are few enough for it to be informative."""

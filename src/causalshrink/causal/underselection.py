@@ -1,0 +1,65 @@
+"""Guarding the plug-in rule against confounders that fall just under its threshold."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from causalshrink.causal.selection import Selection
+from causalshrink.errors import InferenceWarning, warn
+from causalshrink.sample.sample import Sample
+from causalshrink.solvers.family import least_squares
+
+MATERIAL_SHIFT = 0.5
+"""The wider model is adopted only if it moves the estimate by this many standard errors."""
+
+_TAIL = 1.5
+_SUSPICIOUS, _CLEAR, _OVERWHELMING = 2.0, 3.0, 4.0
+# The share of the degrees of freedom that the wider model may use grows with the evidence.
+_SHARE_PER_UNIT, _MAX_SHARE = 0.065, 0.3
+
+
+def signal_left(selection: Selection) -> float:
+    """A z statistic for the columns left out predicting a plug-in lasso's residuals better than noise.
+
+    Their scores over their loadings are about standard normal under a correct selection. The test
+    sums what their squares exceed a threshold by, which suits a few moderate coefficients among many.
+    """
+    regression, loadings = selection.regression, selection.loadings
+    left_out = (regression.columns.sq_norms > 0) & np.isfinite(loadings) & (loadings > 0)
+    left_out[selection.support] = False
+    scores = regression.gradients(least_squares(regression, selection.support)[None])[0]
+    squares = np.square(scores[left_out] / loadings[left_out]) / regression.columns.n
+    mean, variance = _null_moments()
+    excess = np.maximum(squares - _TAIL**2, 0).sum() - len(squares) * mean
+    return float(excess / math.sqrt(max(len(squares), 1) * variance))
+
+
+def _null_moments() -> tuple[float, float]:
+    """The mean and variance of max(Z² − τ², 0) for a standard normal Z."""
+    tail, density = 2 * special.ndtr(-_TAIL), 2 * math.exp(-(_TAIL**2) / 2) / math.sqrt(2 * math.pi)
+    second = tail + _TAIL * density
+    fourth = 3 * second + _TAIL**3 * density
+    mean = second - _TAIL**2 * tail
+    return mean, fourth - 2 * _TAIL**2 * second + _TAIL**4 * tail - mean**2
+
+
+def widened(of_treatment: Selection, evidence: float, sample: Sample) -> Selection:
+    """A treatment's lasso at the lowest penalty that the evidence of signal left out justifies.
+
+    Its choices never see the outcome's errors, so what it selects by chance costs precision but no
+    bias. The same step for the outcome's lasso would bias the estimate.
+    """
+    if evidence < _SUSPICIOUS:
+        return of_treatment
+    rows, p = sample.n - sample.projection.rank, of_treatment.regression.columns.p
+    if evidence > _CLEAR and p > rows:
+        warn(
+            "Many controls seem each to matter a little, and with more controls than rows no selection can "
+            "be sure to catch them, so the estimate may be biased. See sensitivity().",
+            InferenceWarning,
+        )
+    allowed = rows * min(_SHARE_PER_UNIT * evidence, _MAX_SHARE)
+    nearly_all = (1 / 10,) if evidence > _OVERWHELMING and p <= allowed else ()
+    lowered = (of_treatment.rescaled(factor) for factor in (*nearly_all, 1 / 3, 1 / 2))
+    return next((each for each in lowered if len(each.support) <= allowed), of_treatment)
