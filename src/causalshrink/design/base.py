@@ -118,10 +118,9 @@ class Design(ABC):
         With `consume` the caller gives this design up, so storage that we own may be reused.
         """
 
+    @abstractmethod
     def row_gram(self, factors: Floats) -> Floats:
         """X diag(factors)² X', the n × n Gram matrix of the rows."""
-        scaled = self.to_dense() * factors
-        return scaled @ scaled.T
 
     def row_squares(self, coefs: Floats) -> Floats:
         """Each row's sum of squares in X @ coefs; leverages, if those columns are orthonormal."""

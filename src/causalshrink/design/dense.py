@@ -12,6 +12,7 @@ from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
 from causalshrink.design.projection import Projection
+from causalshrink.runtime import check_size
 
 # Implicit centring loses about this factor of precision in a Gram matrix when mean² / variance is as large.
 _MAX_CANCELLATION = 1e3
@@ -109,6 +110,18 @@ class DenseDesign(LocalDesign):
 
     def _values_gram(self) -> Floats:
         return self.values.T @ self.values
+
+    def row_gram(self, factors: Floats) -> Floats:
+        n, p = self.shape
+        check_size(n * n, f"The Gram matrix of {n:,} rows", "Use fewer rows.")
+        gram, step = np.zeros((n, n)), max(CHUNK_CELLS // (2 * n), n, 1)
+        # Scaling a few columns at a time keeps them in the cache and spares a copy of the matrix.
+        for part in (slice(start, start + step) for start in range(0, p, step)):
+            block = np.einsum("ik,kj->ij", self.left, -self.right[:, part])
+            block += self.values[:, part]
+            block *= factors[part]
+            gram += block @ block.T
+        return gram
 
     def _take_values(self, columns: Ints) -> Floats:
         if self.values.flags.c_contiguous:

@@ -20,12 +20,17 @@ Product = Callable[[Floats], Floats]
 """Takes one vector a row and multiplies each by its own system's symmetric matrix."""
 
 
+def is_huge(n: int, p: int) -> bool:
+    """Whether a design is far too large to be dense, so that passes count for more than the last digits."""
+    return n * p >= 1e10
+
+
 def relative_residual(columns: Columns, *, tuning: bool = False) -> float:
     """Where to stop: at a factorisation's precision, unless the design is too large to have one.
 
     Even there the error is far below the sampling error. A held-out loss needs fewer digits still.
     """
-    return (1e-10 if columns.n * columns.p < 1e10 else 1e-7) * (1e3 if tuning else 1)
+    return (1e-7 if is_huge(columns.n, columns.p) else 1e-10) * (1e3 if tuning else 1)
 
 
 @njit(cache=True, nogil=True)

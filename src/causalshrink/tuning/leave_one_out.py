@@ -11,6 +11,7 @@ import numpy as np
 from causalshrink.arrays import Floats
 from causalshrink.errors import InputError
 from causalshrink.solvers.family import Family
+from causalshrink.solvers.krylov import is_huge
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.ridge import Spectrum
 from causalshrink.solvers.ridge_family import RidgeFamily
@@ -29,7 +30,8 @@ def leverages_are_cheap(n: int, p: int) -> bool:
 def default_ridge_rule(n: int, p: int, context: Context) -> Rule:
     """Leave-one-out where it is cheap and rows are independent, and otherwise cross-validation."""
     if not leverages_are_cheap(n, p):
-        return CrossValidation(5)
+        # Four interleaved folds fill half a cache line, and five cost as much as eight.
+        return CrossValidation(4 if is_huge(n, p) else 5)
     return CrossValidation(10) if context.clusters else LeaveOneOut()
 
 

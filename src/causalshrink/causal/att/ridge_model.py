@@ -69,20 +69,12 @@ class ControlRidge(RidgeFamily):
             self._kept.setdefault("folds", []).append((levels, fits))
         return fits
 
-    def held_out_fits(
-        self, regression: Regression, splits: list[tuple[Ints, Ints]], level: float
-    ) -> list[FoldFit]:
-        """`fold_fits` at one level, taken from tuning if that used the same splits."""
+    def tuning_fits(self, level: float) -> list[FoldFit]:
+        """The folds' fits at a level, if tuning made them in lockstep. They are given up."""
         for levels, fits in self._kept.pop("folds", []):
-            tests = zip(fits, splits, strict=False)
-            if (
-                level in levels
-                and len(fits) == len(splits)
-                and all(np.array_equal(f.test, s[1]) for f, s in tests)
-            ):
-                k = int(np.flatnonzero(levels == level)[0])
+            for k in np.flatnonzero(levels == level):
                 return [fit.at(slice(k, k + 1)) for fit in fits]
-        return super().fold_fits(regression, splits, np.array([level]))
+        return []
 
 
 class RidgeModel:
@@ -107,20 +99,25 @@ class RidgeModel:
             whole=regression.columns,
         )
         self.fit = rule.fit(self.family, regression, context)
-        self.errors, self.error_kind = self._out_of_sample(context)
+        self.errors, self.error_kind = self._out_of_sample(rule, context)
         self.correction = self.family.solutions(regression, self.fit.level)[1][0]
 
-    def _out_of_sample(self, context: Context) -> tuple[Floats, str]:
+    def _out_of_sample(self, tuning: Rule, context: Context) -> tuple[Floats, str]:
+        """Leave-one-out or out-of-fold residuals, by the default rule's folds whatever chose the level."""
         regression, columns, level = self.regression, self.regression.columns, self.fit.level
         rule = default_ridge_rule(columns.n, columns.p, context)
         if not isinstance(rule, CrossValidation):
             spectrum = self.family.spectrum(columns, self.family.penalty_scale(columns), level)
             rotated = spectrum.rotate(regression.y, regression.xty)
             return spectrum.leave_one_out(regression.y, rotated, np.array([level]))[:, 0], "leave-one-out"
-        splits, errors = make_splits(rule.folds, columns.n, context), np.empty(columns.n)
-        for fit in self.family.held_out_fits(regression, splits, level):
+        fits, errors = self.family.tuning_fits(level), np.empty(columns.n)
+        if not (fits and type(tuning) is CrossValidation and np.array_equal(tuning.folds, rule.folds)):
+            fits = self.family.fold_fits(
+                regression, make_splits(rule.folds, columns.n, context), np.array([level])
+            )
+        for fit in fits:
             errors[fit.test] = fit.residuals(regression)[:, 0]
-        return leave_out(errors, columns.base_leverage), f"{len(splits)}-fold out-of-fold"
+        return leave_out(errors, columns.base_leverage), f"{len(fits)}-fold out-of-fold"
 
     def weights(self, targets: list[Target]) -> tuple[Floats, Floats]:
         """The plain and the balanced control weights, one row a target."""
