@@ -225,3 +225,11 @@ def test_path_keeps_the_order_of_the_penalties_given():
     path = cs.lasso_path(X, y, [5, 50, 5, 20])
     assert path.to_frame().index.tolist() == [5, 50, 5, 20]
     assert_close(path.predict(X).T, [cs.Lasso(level).fit(X, y).predict(X) for level in path.penalties])
+
+
+def test_plugin_predictor_with_a_free_column_is_post_lasso_with_it_kept():
+    X, y, weights, _ = draw(150, 20)
+    fit = cs.Lasso("plugin", post=True, penalty_factor={"x0": 0}).fit(X, y, weights)
+    expected = cs.post_lasso(outcome=y, keep=X[:, 0], controls=X[:, 1:], weights=weights)
+    assert_close(fit.loadings_[1:], expected.steps["y"].loadings)
+    assert_close([fit.intercept_, *fit.coef_[fit.coef_ != 0]], expected.params)

@@ -81,9 +81,10 @@ def test_lm_ridge(case):
 
 
 def assert_stata(model, case, key):
-    for name in case["expected"]["selected"]:
+    names = case["expected"]["selected"] + case["options"].get("partial", [])
+    for name in names:
         assert model.params_[name] == pytest.approx(case["expected"][key][name], abs=1e-6)
-    assert model.selected_ == case["expected"]["selected"]
+    assert model.selected_ == names
 
 
 @pytest.mark.parametrize("post", [False, True])
@@ -99,12 +100,10 @@ def test_square_root_lasso_at_fixed_penalties(case, post):
 @cases("lassopack_kielmc_sqrt")
 def test_square_root_plugin(case, post):
     options, data = case["options"], load(case["data"])
-    if partial := options.get("partial"):
-        # lassopack takes its loadings from the columns after partialling out.
-        for name in [case["y"], *case["x"]]:
-            data[name] = data[name] - cs.Ridge(0).fit(data[partial], data[name]).predict(data)
-    model = cs.SqrtLasso(cs.Plugin.lassopack(robust=options.get("robust", False)), post=post)
-    model.fit(data[case["x"]], data[case["y"]], cluster=data.get(case.get("cluster")))
+    free = options.get("partial", [])
+    rule = cs.Plugin.lassopack(robust=options.get("robust", False))
+    model = cs.SqrtLasso(rule, post=post, penalty_factor=dict.fromkeys(free, 0))
+    model.fit(data[case["x"] + free], data[case["y"]], cluster=data.get(case.get("cluster")))
     assert_stata(model, case, "post_coef" if post else "lasso_coef")
     assert_close(model.penalty_, case["recomputed"]["lambda0"])
-    assert_close(model.loadings_, case["recomputed"]["loadings"], 1e-6)
+    assert_close(model.loadings_[: len(case["x"])], case["recomputed"]["loadings"], 1e-6)

@@ -205,9 +205,10 @@ class Regressor(RegressorMixin, Predictor):
         return self._index(X)
 
     def score(self, X: Any, y: Variable = None, sample_weight: Any = None) -> float:
-        """The R² of the predictions. As in `fit`, y may name a column or come from the formula."""
+        """The R² of the predictions. As in `fit`, y and the weights may name columns."""
         X = as_table(X)
-        return float(super().score(X, read_outcome(X, y, self.formula), sample_weight))
+        weights = None if sample_weight is None else read_outcome(X, sample_weight, None)
+        return float(super().score(X, read_outcome(X, y, self.formula), weights))
 
     def path(self, X: Any, y: Variable = None, penalties: Any = None, sample_weight: Variable = None) -> Path:
         """This model's coefficients at each of several penalties, by default on its own grid."""

@@ -16,8 +16,11 @@ from causalshrink.predict.paths import elastic_net_family
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers.family import ElasticNetFamily, Family
 from causalshrink.solvers.hierarchy import HierarchicalLasso
+from causalshrink.solvers.regression import Regression
+from causalshrink.solvers.ridge_family import RidgeFamily
 from causalshrink.tuning.names import Penalty
-from causalshrink.tuning.rule import Fit
+from causalshrink.tuning.plugin import Plugin
+from causalshrink.tuning.rule import Context, Fit, Rule
 
 
 class Lasso(Regressor):
@@ -49,7 +52,7 @@ class Lasso(Regressor):
     --------
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-    >>> Lasso(penalty=20_000).fit(X, y).selected_
+    >>> Lasso(penalty=15_000).fit(X, y).selected_
     ['bmi', 'bp', 's5']
     """
 
@@ -82,6 +85,12 @@ class Lasso(Regressor):
             return HierarchicalLasso(hierarchy=parents, post=self.post, **options)
         return self._shape(post=self.post, **options)
 
+    def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
+        if not isinstance(rule, Plugin):
+            return super()._tune(problem, rule, context)
+        family = self._family(problem, **self._options(problem))
+        return family, plugin_fit(rule, family, problem.regression, context)
+
     def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
         if isinstance(family, HierarchicalLasso) and fit.loadings is not None:
             # The plug-in rule runs its own lassos, which know nothing of the hierarchy.
@@ -93,6 +102,23 @@ class Lasso(Regressor):
 
     def _facts(self) -> list[tuple[str, str]]:
         return [("Refit", "least squares on the selected columns")] if self.post else []
+
+
+def plugin_fit(rule: Plugin, family: Family, regression: Regression, context: Context) -> Fit:
+    """The plug-in fit with unpenalised columns partialled out first, so that the loadings are the scores'."""
+    parts = RidgeFamily(factors=family.factors)
+    if family.factors is None or not len(parts.free):
+        return rule.fit(family, regression, context)
+    free = family.factors == 0
+    others = replace(family, factors=np.where(free, np.inf, family.factors))
+    fit = rule.fit(others, parts.penalised_part(regression), context)
+    assert fit.loadings is not None
+    return replace(
+        fit,
+        coefs=parts.with_free(regression, fit.coefs[None])[0],
+        support=np.union1d(fit.support, parts.free),
+        loadings=np.where(free, 0.0, fit.loadings),
+    )
 
 
 def refit(problem: Problem, fit: Fit) -> Floats:

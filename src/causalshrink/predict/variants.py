@@ -9,13 +9,14 @@ import numpy as np
 
 from causalshrink.errors import InputError, check_choice, check_number
 from causalshrink.predict.base import Regressor
-from causalshrink.predict.lasso import Lasso
+from causalshrink.predict.lasso import Lasso, plugin_fit
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers import dantzig
+from causalshrink.solvers.adaptive import AdaptiveFamily
 from causalshrink.solvers.family import ElasticNetFamily, Family
 from causalshrink.solvers.lars import LarsFamily
-from causalshrink.solvers.oracle import AdaptiveFamily, ScadFamily
 from causalshrink.solvers.ridge_family import RidgeFamily
+from causalshrink.solvers.scad import ScadFamily
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
 from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.names import Penalty
@@ -77,7 +78,7 @@ class Dantzig(_PluginLasso):
         if not isinstance(rule, Plugin):
             return super()._tune(problem, rule, context)
         options = self._options(problem)
-        fit = rule.fit(ElasticNetFamily(**options), problem.regression, context)
+        fit = plugin_fit(rule, ElasticNetFamily(**options), problem.regression, context)
         assert fit.loadings is not None
         coefs = dantzig.solve(problem.regression, fit.loadings, fit.level, fit.coefs)
         return self._family(problem, **options), replace(fit, coefs=coefs, support=np.flatnonzero(coefs))
