@@ -84,6 +84,7 @@ def test_other_kinds_of_model(data):
         logit.params["Intercept"],
         quantile.params["Intercept"],
     ]
+    assert "QuantReg's own" in str(cs.table(quantile))
     several = cs.table(pyfixest.feols("y + w ~ x", data)).to_frame()
     assert list(several.columns) == ["y / OLS (1)", "w / OLS (2)"]
 
@@ -91,6 +92,8 @@ def test_other_kinds_of_model(data):
 def test_what_is_not_one_fitted_equation_is_refused(data):
     with pytest.raises(cs.InputError, match="holds a OLS"):
         cs.table(smf.ols("y ~ x", data))
+    with pytest.raises(cs.InputError, match="holds a DiscreteMargins"):
+        cs.table(smf.logit("high ~ x", data).fit(disp=0).get_margeff())
     with pytest.raises(cs.InputError, match="several equations"):
         cs.table(smf.mnlogit("year ~ x", data).fit(disp=0))
     with pytest.raises(cs.InputError, match="single-equation"):

@@ -17,6 +17,11 @@ FIRST_STAGE = "First stage"
 FIRST_STAGE_F = "First-stage F"
 R_SQUARED = "R²"
 UNNAMED = ""
+_SIGNS_OF_A_FIT = {
+    "statsmodels": ("model", "conf_int"),
+    "linearmodels": ("model", "conf_int"),
+    "pyfixest": ("confint",),
+}
 _LINEARMODELS_COVARIANCES = {
     **dict.fromkeys(("unadjusted", "homoskedastic"), "classical"),
     **dict.fromkeys(("robust", "heteroskedastic"), "heteroskedasticity-robust"),
@@ -115,9 +120,9 @@ def read(result: Any, alpha: float) -> Model:
     if isinstance(result, Published):
         return _published(result, alpha)
     package = library(result)
-    if package is None or not (hasattr(result, "conf_int") or hasattr(result, "confint")):
+    if package is None or not all(hasattr(result, name) for name in _SIGNS_OF_A_FIT[package]):
         raise InputError(
-            f"results holds a {type(result).__name__}, which is not an estimate with standard errors. Give "
+            f"results holds a {type(result).__name__}, which is not a fit with standard errors. Give "
             "fitted results of causalshrink, statsmodels, linearmodels or pyfixest, or cs.published(...)."
         )
     return _READERS[package](result, alpha)
@@ -177,7 +182,7 @@ def _levels(groups: Any) -> tuple[int, ...]:
 
 def _statsmodels(fit: Any, alpha: float) -> Model:
     model = fit.model
-    kind = getattr(fit, "cov_type", "nonrobust")
+    method, kind = type(model).__name__, getattr(fit, "cov_type", "nonrobust")
     options = getattr(fit, "cov_kwds", {})
     groups = options.get("groups") if kind == "cluster" else None
     if isinstance(groups, tuple):
@@ -189,9 +194,11 @@ def _statsmodels(fit: Any, alpha: float) -> Model:
         covariance = f"heteroskedasticity-robust ({kind.upper()})"
     elif kind.upper() == "HAC":
         covariance = f"HAC (maximum lag {options['maxlags']})"
+    elif method in ("QuantReg", "RLM", "PHReg"):
+        # These report "nonrobust" whichever covariance they used.
+        covariance = f"{method}'s own"
     else:
         covariance = "classical" if kind == "nonrobust" else kind
-    method = type(model).__name__
     columns = fit.params, fit.bse, fit.pvalues, fit.conf_int(alpha=alpha)
     return Model(
         method=method,
@@ -265,7 +272,7 @@ def _pyfixest(fit: Any, alpha: float) -> Model:
         covariance = "classical" if kind == "iid" else kind
     figures = {FIRST_STAGE_F: "_f_stat_1st_stage"} if fit._is_iv else {R_SQUARED: "_r2"}
     statistics = {label: float(getattr(fit, name, math.nan)) for label, name in figures.items()}
-    methods = {"feols": "OLS", "fepois": "Poisson"}
+    methods = {"feols": "OLS", "fepois": "Poisson", "feglm-logit": "Logit", "feglm-probit": "Probit"}
     columns = fit.coef(), fit.se(), fit.pvalue(), fit.confint(alpha=alpha)
     return Model(
         method="2SLS" if fit._is_iv else methods.get(fit._method, fit._method),
