@@ -164,6 +164,14 @@ def test_incomplete_survey_rows_are_dropped_aloud():
     ("options", "message"),
     [
         ({"poverty_line": np.log(100)}, "outside the survey's range"),
+        (
+            {"census": CENSUS.assign(x0=CENSUS.x0.where(CENSUS.index > 0, 99))},
+            "1 census household far outside",
+        ),
+        (
+            {"survey": SURVEY.assign(consumption=np.r_[0.001, SURVEY.consumption[1:]])},
+            "from 1 survey household",
+        ),
         ({"survey": SURVEY.query("area < 7")}, "covers only"),
         ({"survey": SURVEY.query("village % 12 == 0")}, "has one cluster"),
         (
@@ -191,6 +199,7 @@ def test_warnings(options, message):
         ({"census": CENSUS.assign(x0=np.inf)}, "In the census.*'x0' is infinite"),
         ({"census": CENSUS.assign(x0=CENSUS.x0.where(CENSUS.area != 3))}, "usable in the areas 3"),
         ({"census": CENSUS.assign(members=-1)}, "household_size='members' is negative"),
+        ({"census": CENSUS.assign(x0=CENSUS.x0.where(CENSUS.index > 0, 9999))}, "furthest in area 0"),
         ({"census": CENSUS.iloc[:0]}, "no usable rows"),
         ({"census": CENSUS.to_numpy()}, "census must be a pandas"),
         ({"survey": SURVEY.eval("consumption = consumption - 50")}, "zero or negative"),

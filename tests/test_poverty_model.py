@@ -32,7 +32,7 @@ def test_components_and_coefficients_match_mixedlm(design):
     formula = "np.log(consumption) ~ " + " + ".join(KEEP)
     model = smf.mixedlm(formula, arguments["survey"], groups="area", **villages)
     # Its gradient methods stall on the two-level model.
-    peer = model.fit(method="nm", xtol=1e-6, maxiter=500)
+    peer = model.fit(method="powell") if villages else model.fit(gtol=1e-8)
     expected = [peer.cov_re.iloc[0, 0], *peer.vcomp, peer.scale]
     np.testing.assert_allclose(fit.variance_components, expected, rtol=1e-4)
     pd.testing.assert_series_equal(fit.coefficients, peer.fe_params, atol=1e-6, check_names=False)

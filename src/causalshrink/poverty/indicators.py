@@ -32,8 +32,7 @@ def expected(center: Floats, effect: Floats, household: Floats, shapes: Floats, 
     for share, offset, sd in shapes.transpose(2, 1, 0)[..., None]:
         m, variance = center + offset * np.sqrt(household), effect + sd**2 * household
         s = np.sqrt(variance)
-        # The cap keeps a household with absurd covariates from turning the poverty measures into NaN.
-        threshold, mean = m / -s, np.exp(np.minimum(m + variance / 2, 100))
+        threshold, mean = m / -s, np.exp(m + variance / 2)
         poor = special.ndtr(threshold) @ shares
         first = (mean * special.ndtr(threshold - s)) @ shares
         second = (mean**2 * np.exp(variance) * special.ndtr(threshold - 2 * s)) @ shares

@@ -12,9 +12,11 @@ from causalshrink.arrays import Floats, Variable
 from causalshrink.causal.stage import sample_info
 from causalshrink.errors import (
     InferenceWarning,
+    InputError,
     check_choice,
     check_count,
     check_number,
+    counted,
     listing,
     recording,
     warn,
@@ -29,6 +31,8 @@ from causalshrink.runtime import check_size, in_threads, progress
 from causalshrink.tuning.names import Penalty, as_rule
 
 _METHODS = {"eb": ("census empirical best", empirical_best), "ell": ("ELL", ell)}
+# In logs. Not far past this, the squares of simulated welfare would overflow.
+_ABSURD = 100
 
 _ELL_NOTE = (
     "ELL does not use an area's own survey households to predict its effect, so it is less precise than "
@@ -107,6 +111,7 @@ def poverty_map(
         chosen = specify(inputs, rule, _levels(inputs, method), heteroskedastic, random_state)
         x, z, comparison = _encode_census(inputs, chosen)
         model = fit(chosen.survey, chosen.y, mixture=errors == "mixture")
+        _check_reach(inputs, x @ model.beta[0])
         estimates = _simulate(inputs, chosen.survey, model, x, z, method, replications, random_state)
     names, levels = inputs.covariates.names, [*chosen.survey.levels, True]
     notes = [_ELL_NOTE] if method == "ell" else []
@@ -168,6 +173,22 @@ def _encode_census(inputs: Inputs, chosen: Specification) -> tuple[Floats, Float
             InferenceWarning,
         )
     return x, z, table
+
+
+def _check_reach(inputs: Inputs, predicted: Floats) -> None:
+    """Flag census households predicted far outside the survey's range of welfare."""
+    low, high = inputs.y.min(), inputs.y.max()
+    beyond = np.maximum(predicted - high, low - predicted)
+    if count := np.count_nonzero(beyond > (high - low) / 2):
+        keys, worst = inputs.census.areas.keys(), inputs.census.areas.factor.codes[np.argmax(beyond)]
+        message = (
+            f"The model puts {counted(int(count), 'census household')} far outside the survey's range of "
+            f"welfare, the furthest in area {keys[worst]!r}, which distorts mean welfare and the Gini. Look "
+            "for extreme covariates in the census, such as missing values coded 9999."
+        )
+        if beyond.max() > _ABSURD:
+            raise InputError(message)
+        warn(message, InferenceWarning)
 
 
 def _simulate(

@@ -17,6 +17,7 @@ _CELLS = 30_000
 _SKETCH = 128
 # Near a half, but irrational, so that rounding never decides between two households.
 _OFFSET = np.pi / 6
+_UNSURVEYED = np.array([-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,11 +125,15 @@ def empirical_best(area: Area, model: Model, draws: Bootstrap, generator: np.ran
     truths, estimates = np.vstack(simulated), area.predict(model, columns)[0]
     # The area effect does not move the Gini, so the bootstrap's censuses estimate it as they are.
     estimates[-1] = truths[:, -1].mean()
-    # A sample of the households is enough to tell by what factor each refit moves the estimates.
+    # A sample of the households is enough to follow the refits. It is scaled to agree with the whole
+    # area where the bootstrap's effects are centred.
     sketch = area.sketch()
-    moved = np.vstack([sketch.predict(draws.refits.rows(chunk), columns) for chunk in sketch.chunks(count)])
-    original = sketch.predict(model, columns)[0]
-    predictions = moved * np.divide(estimates, original, out=np.ones(len(original)), where=original > 1e-9)
+    whole, part = (each.predict(model, _UNSURVEYED)[0] for each in (area, sketch))
+    whole[-1] = estimates[-1]
+    predictions = np.vstack(
+        [sketch.predict(draws.refits.rows(each), columns) for each in sketch.chunks(count)]
+    )
+    predictions *= np.divide(whole, part, out=np.ones(len(part)), where=part > 1e-9)
     return np.array([estimates, np.sqrt(np.mean((predictions - truths) ** 2, axis=0))])
 
 
@@ -139,6 +144,6 @@ def ell(area: Area, model: Model, draws: Bootstrap, generator: np.random.Generat
         refits = draws.refits.rows(chunk)
         own, clusters = area.draw_effects(refits, len(refits.beta), generator)
         simulated.append(area.simulate(refits, own + clusters, generator))
-    censuses, estimates = np.vstack(simulated), area.predict(model, np.array([-1]))[0]
+    censuses, estimates = np.vstack(simulated), area.predict(model, _UNSURVEYED)[0]
     estimates[-1] = censuses[:, -1].mean()
     return np.array([estimates, censuses.std(axis=0, ddof=1)])

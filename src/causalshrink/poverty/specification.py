@@ -76,6 +76,7 @@ def specify(
     selected = _choose_mean(inputs, rule, context)
     mean, survey = _nest(inputs, selected, levels)
     residuals = household_residuals(survey, y, fit(survey, y))
+    _check_outliers(residuals, inputs.weights, sample.outcome.names[0])
     if inputs.sizes is not None:
         _check_sizes(inputs.sizes, residuals, inputs.weights)
     columns = _choose_variance(inputs, residuals) if heteroskedastic else np.arange(0)
@@ -103,7 +104,8 @@ def _choose_mean(inputs: Inputs, rule: Rule, context: Context) -> Ints:
     The first components come from the kept columns alone. They overstate the effects, which keeps a
     covariate of the area from entering by chance and hiding the effects that the intervals rest on.
     """
-    n, kept, selected = inputs.sample.n, len(inputs.sample.keep), np.arange(0)
+    n, kept = inputs.sample.n, len(inputs.sample.keep)
+    selected: Ints = np.arange(0)
     raw = np.column_stack([np.ones(n), inputs.y, inputs.values - inputs.values[0]])
     for _ in range(_PASSES if len(inputs.sample.controls) else 0):
         survey = _nest(inputs, selected, (True, inputs.nested))[1]
@@ -160,6 +162,18 @@ def _check_variation(survey: Survey, y: Floats, outcome: str) -> None:
         raise IdentificationError(
             f"The regressors and the effects of {clusters.name} fit the log of outcome={outcome!r} exactly, "
             "so there is no error to simulate. Check that no covariate was built from the outcome."
+        )
+
+
+def _check_outliers(residuals: Floats, weights: Floats, outcome: str) -> None:
+    """Flag the few errors, past ten robust standard deviations, that would set everyone's variance."""
+    wild, squares = np.abs(residuals) > 15 * np.median(np.abs(residuals)), weights * residuals**2
+    if (share := squares[wild].sum() / squares.sum()) > 0.2:
+        households = counted(int(wild.sum()), "survey household")
+        warn(
+            f"{share:.0%} of the household variance comes from {households} with extreme values of "
+            f"{outcome!r}, which distorts every area. Check those values.",
+            InferenceWarning,
         )
 
 

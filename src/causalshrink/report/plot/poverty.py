@@ -42,5 +42,5 @@ def areas(
         ax.set(ylim=(1.01 * len(table) + 1, -0.01 * len(table)), ylabel="Rank of the area")
     ax.set_xlabel(f"{INDICATORS[indicator]}, with {100 * (1 - alpha):g}% interval")
     if "Unsampled" in entries:
-        legend(ax, entries)
+        legend(ax, entries, outside=True)
     return ax
