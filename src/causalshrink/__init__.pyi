@@ -68,3 +68,6 @@ from .predict.logistic import LogisticLasso as LogisticLasso
 from .predict.logistic import LogisticRidge as LogisticRidge
 from .predict.logistic_path import logistic_path as logistic_path
 from .causal.iv.ridge_iv import ridge_iv as ridge_iv
+from .causal.ate.estimator import lasso_ate as lasso_ate
+from .results.ate import AverageEffect as AverageEffect
+from .results.ate import LocalEffect as LocalEffect

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.arrays import Floats
+from causalshrink.arrays import Floats, Mask
 from causalshrink.design.qr import drop_redundant, triangle
 from causalshrink.design.span import Span
-from causalshrink.errors import IdentificationError, InferenceWarning, listing, warn
+from causalshrink.errors import IdentificationError, InferenceWarning, InputError, listing, warn
 from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation
 from causalshrink.results.records import SampleInfo
@@ -64,6 +64,26 @@ def equation_fields(
         )
     estimates = np.concatenate([equation.estimates for equation in equations])
     return result_fields(sample, sample.treatment.names if names is None else names, estimates, variance)
+
+
+def binary_rows(sample: Sample, role: str) -> Mask:
+    """The rows where the treatment or instrument is 1, refusing one that is not binary or is constant."""
+    block = getattr(sample, role)
+    names, values = block.names, block.values[:, 0]
+    if len(names) > 1:
+        raise InputError(f"{role}= must be one 0/1 variable, but gives {listing(names)}. Fit one at a time.")
+    if len(others := np.unique(values[(values != 0) & (values != 1)])):
+        raise InputError(
+            f"{role}={names[0]!r} must be binary, 0/1 or True/False, but takes the values "
+            f"{listing((f'{value:g}' for value in others[:5]), 4)}. Recode it, or use "
+            f"{'double_selection' if role == 'treatment' else 'lasso_iv'}."
+        )
+    if not np.ptp(values):
+        raise IdentificationError(
+            f"{role}={names[0]!r} is {values[0]:g} in every row, so there are no "
+            f"{'controls' if values[0] else 'treated rows'}. Check the column and the rows that were dropped."
+        )
+    return values == 1
 
 
 def check_identified(

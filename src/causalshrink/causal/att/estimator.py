@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from causalshrink.arrays import Floats, Mask, Variable
+from causalshrink.arrays import Floats, Variable
 from causalshrink.causal.att.arms import Arms
 from causalshrink.causal.att.diagnostics import balance_table, check_curvature, unsupported
 from causalshrink.causal.att.methods import Imputation, residual_balancing, ridge_imputation
 from causalshrink.causal.att.variance import Effect
 from causalshrink.causal.call import estimator
-from causalshrink.causal.stage import result_fields
+from causalshrink.causal.stage import binary_rows, result_fields
 from causalshrink.errors import (
     IdentificationError,
     InferenceWarning,
@@ -154,29 +154,9 @@ def _check_options(method: str, standardize: bool, trim: bool) -> None:
         )
 
 
-def treated_rows(sample: Sample) -> Mask:
-    """The rows with a treatment of 1, refusing a treatment that is not binary or leaves an arm empty."""
-    names, values = sample.treatment.names, sample.treatment.values[:, 0]
-    if len(names) > 1:
-        raise InputError(
-            f"treatment= must be one 0/1 variable, but gives {listing(names)}. Fit one at a time."
-        )
-    if len(others := np.unique(values[(values != 0) & (values != 1)])):
-        raise InputError(
-            f"treatment={names[0]!r} must be binary, 0/1 or True/False, but takes the values "
-            f"{listing((f'{value:g}' for value in others[:5]), 4)}. Recode it, or use double_selection."
-        )
-    if not np.ptp(values):
-        raise IdentificationError(
-            f"treatment={names[0]!r} is {values[0]:g} in every row, so there are no "
-            f"{'controls' if values[0] else 'treated rows'}. Check the column and the rows that were dropped."
-        )
-    return values == 1
-
-
 def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
     """The arms, and which of the treated lie outside the controls' span unless they were trimmed."""
-    arms, name = Arms(sample, treated_rows(sample)), sample.treatment.names[0]
+    arms, name = Arms(sample, binary_rows(sample, "treatment")), sample.treatment.names[0]
     if len(unmatched := arms.unmatched()) == len(arms.treated):
         raise IdentificationError(
             f"No treated row has a comparable control: treatment={name!r} does not vary{sample.beyond}. "
@@ -192,7 +172,7 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
         sample = sample.without_rows(
             arms.treated[unmatched], "treated, with no control alike in keep= or absorb="
         )
-        arms = Arms(sample, treated_rows(sample))
+        arms = Arms(sample, binary_rows(sample, "treatment"))
     outside = unsupported(arms)
     if not len(outside.rows):
         return arms, outside.rows
@@ -204,7 +184,7 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
         )
     if trim:
         sample = sample.without_rows(arms.treated[outside.rows], "treated, outside the span of the controls")
-        return Arms(sample, treated_rows(sample)), outside.rows[:0]
+        return Arms(sample, binary_rows(sample, "treatment")), outside.rows[:0]
     warn(
         f"No control is like {counted(len(outside.rows), 'treated row')} of {len(arms.treated):,} in {blamed}, "
         "so what those columns add to the outcome is counted as the treatment's effect. Pass trim=True to "

@@ -1,0 +1,1 @@
+"""Doubly robust average effects of a binary treatment."""
