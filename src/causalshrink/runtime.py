@@ -5,8 +5,9 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from causalshrink.errors import InputError
@@ -41,15 +42,25 @@ def thread_count() -> int:
     return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, for work made of many small products. Gives the threads that it had."""
+    threads = thread_count()
+    with _blas().limit(limits=1):
+        yield threads
+
+
 def checkpoint() -> None:
     """End a worker thread's long loop once its caller has failed or been interrupted."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise KeyboardInterrupt
 
 
-def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+def in_threads(
+    function: Callable[[Item], Output], items: Sequence[Item], threads: int | None = None
+) -> list[Output]:
     """Map a function that releases the interpreter lock over items, keeping their order."""
-    threads = min(thread_count(), len(items)) if len(items) > 1 else 1
+    threads = min(threads or thread_count(), len(items)) if len(items) > 1 else 1
     if threads == 1:
         return [function(item) for item in items]
     stop = threading.Event()
