@@ -27,7 +27,7 @@ from causalshrink.poverty.model import Model, Survey, fit
 from causalshrink.poverty.simulation import Area, bootstrap, ell, empirical_best
 from causalshrink.poverty.specification import Specification, content_order, specify
 from causalshrink.results.poverty import COLUMNS, PovertyMap
-from causalshrink.runtime import check_size, in_threads, progress
+from causalshrink.runtime import check_size, in_threads, progress, serial_blas
 from causalshrink.tuning.names import Penalty, as_rule
 
 _METHODS = {"eb": ("census empirical best", empirical_best), "ell": ("ELL", ell)}
@@ -195,7 +195,6 @@ def _simulate(
     inputs: Inputs, survey: Survey, model: Model, x: Floats, z: Floats, method: str, count: int, seed: int
 ) -> Floats:
     """Each area's estimates and standard errors. Areas have their own seeds, so threads change nothing."""
-    draws = bootstrap(survey, model, count, np.random.default_rng([seed, 0]))
     areas, sizes = inputs.census.areas.factor, inputs.census.sizes
     members = np.split(np.argsort(areas.codes, kind="stable"), np.cumsum(areas.sizes)[:-1])
     numbers = np.full(areas.levels, -1)
@@ -216,8 +215,10 @@ def _simulate(
         bar.update(len(rows))
         return result
 
-    with progress("Simulating the census", len(x)) as bar:
-        return np.array(in_threads(estimate, range(areas.levels)))
+    with serial_blas() as threads:
+        draws = bootstrap(survey, model, count, np.random.default_rng([seed, 0]))
+        with progress("Simulating the census", len(x)) as bar:
+            return np.array(in_threads(estimate, range(areas.levels), threads))
 
 
 def _table(inputs: Inputs, estimates: Floats, line: float) -> pd.DataFrame:
