@@ -121,7 +121,7 @@ def _sandwich(equations: Sequence[Equation], parts: Sequence[Scores], unit: str)
             for each, part in zip(equations, parts, strict=True)
         ]
     )
-    if shares.max() > 0.25:
+    if shares.max(initial=0) > 0.25:
         warn(
             f"An estimate rests on a single {unit} that the model fits exactly, such as the only treated "
             f"{unit}, so no robust variance exists for it. Its errors are taken to be independent and "
