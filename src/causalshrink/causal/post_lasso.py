@@ -66,9 +66,11 @@ def post_lasso(
     def handover(*_: Any) -> Any:
         return statsmodels_result(sample, none, selection.support, vcov)
 
+    fields = equation_fields(sample, [regression.equation], vcov, regression.names)
+    fields["vcov_description"] += ", conditional on the selected model"
     return RegressionResult(
         method="Post-lasso",
-        **equation_fields(sample, [regression.equation], vcov, regression.names),
+        **fields,
         penalty=rule.describe(context),
         steps={sample.outcome.names[0]: selection.step(sample.controls.names)},
         selected=sample.controls.named(selection.support),
