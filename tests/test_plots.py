@@ -165,6 +165,8 @@ def test_a_weak_instrument_gets_no_estimate_line(ax, panel):
     labels = texts(ax.get_legend().get_texts())
     assert "∞" in labels[0]
     assert not any(label.startswith("Estimate") for label in labels)
+    with pytest.raises(cs.IdentificationError, match="no estimate to vary"):
+        cs.plot.sensitivity(fit)
 
 
 def test_without_axes_each_plot_gets_its_own_figure(att):

@@ -292,3 +292,26 @@ def test_first_stages_stand_above_second_stages(panel):
     assert frame.loc[("First stage", "z0", "estimate"), "2SLS (2)"] == pytest.approx(stage.params["z0"])
     assert frame.loc[("", "First-stage F", "value"), "2SLS (2)"] == pytest.approx(stage.tvalues["z0"] ** 2)
     assert table.to_frame().loc["d"].tolist()[1:] == [f"{strong.params['d']:.3f}", "not identified"]
+
+
+def test_notes_say_when_inference_does_not_rest_on_the_standard_error(panel):
+    roles = {"outcome": "y", "treatment": "d"}
+    ridge = cs.ridge_iv(panel, **roles, instruments=["z0", "z1", "z2"])
+    with pytest.warns(cs.WeakInstrumentWarning):
+        none = cs.lasso_iv(panel, **roles, instruments=["x7", "x8", "x9"])
+    table = cs.table([ridge, none], show="ci")
+    assert lines(table)[1][1] == "[{:.3f}, {:.3f}]".format(*ridge.confidence_set().intervals[0])
+    assert "with intervals and p-values from the score test. Where the data" in table.to_markdown()
+    assert table.to_frame().loc["Instruments selected"].iloc[1] == "0 of 3"
+
+
+def test_a_statistic_that_is_a_p_value_is_written_as_one():
+    fits = [made({"d": (1, 1)}, statistics={"Rank test p-value": p}) for p in (1e-15, 0.25)]
+    assert cs.table(fits).to_frame().loc["Rank test p-value"].tolist() == ["<0.001", "0.250"]
+
+
+def test_post_lasso_carries_its_caveat_and_may_select_nothing(panel):
+    noise = cs.post_lasso(panel, outcome="x0", controls=["x7", "x8"], absorb="year")
+    table = cs.table([noise, cs.post_lasso(panel, outcome="d", controls=["x0", "x8"])])
+    assert table.to_frame().loc["Controls selected"].tolist() == ["0 of 2", "1 of 2"]
+    assert "conditional on the selected model" in table.to_markdown()

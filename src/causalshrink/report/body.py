@@ -163,6 +163,8 @@ def sections(
 
     def row(name: str, values: Iterable[object]) -> list[Row]:
         cells = [value_cell(value) for value in values]
+        if name.endswith("p-value"):
+            cells = [replace(c, text=p_value(float(c.values["value"]))) if c.text else c for c in cells]
         return [Row(labels.get(name, name), cells)] if any(cell.text for cell in cells) else []
 
     shared = {name: _shared(name, blocks, facts, keys) for name in names}

@@ -12,6 +12,7 @@ from scipy import special
 from causalshrink.errors import InputError, check_count, check_number
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.estimate import Result
+from causalshrink.results.iv import IVResult
 
 FIRST_STAGE = "First stage"
 FIRST_STAGE_F = "First-stage F"
@@ -147,11 +148,14 @@ def _ours(fit: Result, alpha: float) -> Model:
     # The columns offered were all used only if nothing shrank them, and nothing selected unrecorded.
     whole = fit.method != FIRST_STAGE and (fit.penalty is None or bool(fit.selection))
     offered = {"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments}
+    covariance = fit.vcov_description
+    if isinstance(fit, IVResult) and fit.inverted:
+        covariance += f", with intervals and p-values from the {fit.confidence_set(alpha).test} test"
     return Model(
         method=fit.method,
         outcome=fit.outcome,
         coefficients=_coefficients(fit.names, *columns, unbounded=fit.unbounded_sets(alpha)),
-        covariance=fit.vcov_description,
+        covariance=covariance,
         nobs=fit.nobs,
         clusters=tuple(fit.sample.clusters.values()),
         absorbed=tuple(fit.sample.absorbed),

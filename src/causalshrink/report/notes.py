@@ -63,7 +63,7 @@ def _by_place(
         )
         for block in blocks
         for key, model in block.models.items()
-        if model.covariance is not None
+        if model.covariance is not None and any(c.unbounded is None for c in model.coefficients.values())
     ]
     texts = list(dict.fromkeys(text for *_, text in cells if text))
     if not texts:

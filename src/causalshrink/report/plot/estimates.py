@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalshrink.errors import InputError, check_choice, check_number
+from causalshrink.errors import IdentificationError, InputError, check_choice, check_number
 from causalshrink.report import arrange
 from causalshrink.report.arrange import Patterns
 from causalshrink.report.models import Coefficient, Model
@@ -134,6 +134,11 @@ def sensitivity(
         raise InputError(f"The fit has several treatments; choose one, as in treatment={fit.names[0]!r}.")
     treatment = fit.names[0] if treatment is None else treatment
     check_choice("treatment", treatment, fit.names)
+    if treatment in fit.unbounded_sets(alpha):
+        raise IdentificationError(
+            f"The data do not bound the effect of {treatment}, so it has no estimate to vary. "
+            "Use cs.plot.confidence_set."
+        )
     refits = fit.sensitivity(factors, alpha)
     ax = axes(ax)
     ticks = []
@@ -143,7 +148,9 @@ def sensitivity(
         ax.plot([place] * 2, [refit.lower, refit.upper], color=colour)
         face = colour if full or refit.penalty == "1" else "white"
         ax.plot(place, refit.estimate, "s" if full else "o", color=colour, markerfacecolor=face)
-        ticks.append(f"{'All controls' if full else refit.penalty + ' × λ'}\n({refit.selected:,})")
+        if math.isnan(refit.estimate):
+            ax.text(place, 0.5, "no estimate", rotation=90, ha="center", transform=ax.get_xaxis_transform())
+        ticks.append(f"{'All' if full else refit.penalty + ' × λ'}\n({refit.selected:,})")
     # Zero is marked if it is in view; forcing it in would flatten the differences that matter here.
     ax.set_ylim(ax.get_ylim())
     ax.axhline(0, **GUIDE)
