@@ -24,9 +24,12 @@ from causalshrink.predict.ridge import Ridge
 from causalshrink.results.summary import Summary, layout, number
 from causalshrink.runtime import progress
 from causalshrink.sample.sample import Sample
+from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.folds import Split, make_splits
 from causalshrink.tuning.holdout import Holdout, Rotation
+from causalshrink.tuning.names import as_rule
 
+_SCHEMES = ("cv", "rolling", "holdout", "rotation")
 _NAMED: dict[str, Callable[..., Regressor]] = {
     "ols": partial(Ridge, 0.0),
     "ridge": Ridge,
@@ -115,7 +118,7 @@ def compare(
     models : A list, or a dict by name, of regressors with scikit-learn's interface, or of "ols",
         "ridge", "lasso", "post-lasso" and "elastic-net". Other libraries' regressors get the encoded
         columns, except that a pipeline gets the frame itself if there is no formula.
-    folds : As in `CrossValidation`; or `Holdout()` for its single test set.
+    folds : As in `CrossValidation`; or "rolling"; or "holdout" for that rule's single test set.
     formula : The terms for every model that has no formula of its own.
     random_state : The seed for the splits and for models given by name.
     """
@@ -161,6 +164,8 @@ def _common_sample(samples: list[Sample]) -> Sample:
 
 def _splits(folds: Any, sample: Sample, random_state: int) -> list[Split]:
     context = sample.context(random_state, sample.outcome.values[:, 0])
+    folds = as_rule(folds) if isinstance(folds, str) and folds in _SCHEMES else folds
+    folds = folds.folds if isinstance(folds, CrossValidation) else folds
     if isinstance(folds, Holdout | Rotation):
         test = folds.test_rows(sample.n, context)
         return [(np.delete(np.arange(sample.n), test), test)]

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from causalshrink.arrays import Floats, Mask, Variable
 from causalshrink.errors import DroppedRowsWarning, InputError, counted, listing, warn
-from causalshrink.sample.arguments import default_names, is_dask, read_source
+from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.encoder import Encoder
 from causalshrink.sample.frames import as_numbers, as_pandas, check_column, column, is_missing, is_text
 from causalshrink.sample.sample import Sample, read_sample
@@ -54,7 +54,7 @@ def as_table(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype == object:
         if not all(types.is_scalar(entry) for entry in X.flat):
             raise _EntryError("Each entry of the X= argument must be a string or a real number.")
-        return pd.DataFrame(X, columns=default_names("controls", X.shape[1]))
+        return pd.DataFrame(X)
     return X
 
 
@@ -159,8 +159,8 @@ class Recipe:
         return product
 
     def _aligned(self, X: Any, owner: str) -> Any:
-        """Frames are matched by label if the training data had labels, and all else by position."""
-        if self.labels is None or not isinstance(X, pd.DataFrame):
+        """Frames are matched by label if both have labels, and all else by position."""
+        if self.labels is None or not isinstance(X, pd.DataFrame) or isinstance(X.columns, pd.RangeIndex):
             if X.shape[1] != self.width:
                 raise InputError(
                     f"X has {X.shape[1]} features, but {owner} is expecting {self.width} features as input."

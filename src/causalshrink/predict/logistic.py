@@ -39,7 +39,8 @@ class Classifier(ClassifierMixin, Predictor):
 
     def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
         family, fit = super()._tune(problem, for_logit(rule), context)
-        return family, replace(fit, curve=fit.curve and replace(fit.curve, criterion="held-out deviance"))
+        curve = fit.curve and replace(fit.curve, criterion=fit.curve.criterion.replace("error", "deviance"))
+        return family, replace(fit, curve=curve)
 
     def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
         regression, refitted = problem.regression, isinstance(family, LogitFamily) and family.post

@@ -10,10 +10,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import blas, lapack, qr_delete
 
 from causalshrink.arrays import Floats, Ints
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import check_size, checkpoint
 from causalshrink.solvers import lasso
 from causalshrink.solvers.family import ElasticNetFamily
 from causalshrink.solvers.regression import Columns, Regression
@@ -22,35 +22,46 @@ _NEGLIGIBLE = 1e-11
 
 
 class _ActiveSet:
-    """The columns in the model, with the Cholesky factor of their Gram matrix."""
+    """The columns in the model, their rows of X'X, and the packed Cholesky factor of their own block."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.index: Ints = np.arange(0)
-        self.factor = np.empty((0, 0))
+        self.products, self.factor = np.empty((16, columns.p)), np.empty(0)
 
     def add(self, j: int) -> bool:
         """Let a column in, unless the others span it."""
-        index = np.append(self.index, j)
-        products = self.columns.gram_block(index)[-1]
-        row = solve_triangular(self.factor, products[:-1], lower=True, check_finite=False)
-        left = products[-1] - row @ row
-        if left <= _NEGLIGIBLE * products[-1]:
+        gram, k = self.columns.gram, len(self.index)
+        if gram is None:
+            products = self.columns.design.rmatmul(self.columns.design.take(np.array([j])).to_dense()[:, 0])
+        else:
+            products = gram[j]
+        row = blas.dtpsv(k, self.factor, products[self.index], trans=1) if k else np.empty(0)
+        left = products[j] - row @ row
+        if left <= _NEGLIGIBLE * products[j]:
             return False
-        self.index, self.factor = index, np.pad(self.factor, (0, 1))
-        self.factor[-1] = np.append(row, np.sqrt(left))
+        if k == len(self.products):
+            check_size(2 * k * self.columns.p, f"LARS with {k:,} active columns", "Use the lasso.")
+            self.products = np.vstack([self.products, np.empty_like(self.products)])
+        self.index, self.products[k] = np.append(self.index, j), products
+        self.factor = np.concatenate([self.factor, row, [np.sqrt(left)]])
         return True
 
     def drop(self, j: int) -> None:
         """Take a column out."""
-        self.index = self.index[self.index != j]
-        self.factor = cholesky(self.columns.gram_block(self.index), lower=True)
+        place, k = int(np.argmax(self.index == j)), len(self.index) - 1
+        self.products[place:k], self.index = self.products[place + 1 : k + 1], np.delete(self.index, place)
+        upper = lapack.dtpttr(k + 1, self.factor)[0]
+        upper = qr_delete(np.eye(k + 1), upper, place, which="col", check_finite=False)[1]
+        self.factor = lapack.dtrttp(upper[:k])[0] if k else np.empty(0)
 
-    def solve(self, targets: Floats) -> Floats:
-        """The Gram matrix's inverse times the active part of each row, with zeros elsewhere."""
-        solved = np.zeros_like(targets)
-        solved[:, self.index] = cho_solve((self.factor, True), targets[:, self.index].T, check_finite=False).T
-        return solved
+    def solve(self, targets: Floats) -> tuple[Floats, Floats]:
+        """For each row t, the b with X'Xb = t on the active columns and zeros elsewhere; and all of X'Xb."""
+        k, solved = len(self.index), np.zeros_like(targets)
+        if not k:
+            return solved, solved.copy()
+        solved[:, self.index] = part = lapack.dpptrs(k, self.factor, targets[:, self.index].T)[0].T
+        return solved, np.array([row @ self.products[:k] for row in part])
 
 
 def knots(regression: Regression, weights: Floats, smallest: float, *, drops: bool) -> tuple[Floats, Floats]:
@@ -66,15 +77,15 @@ def knots(regression: Regression, weights: Floats, smallest: float, *, drops: bo
     active, spanned = _ActiveSet(columns), np.zeros(columns.p, dtype=bool)
     for j in np.flatnonzero(usable & (bounds == 0)).tolist():
         active.add(j)
-    top = level = max(lasso.largest_level(regression, lasso.Weights.lasso(weights)), smallest)
+    level = max(lasso.largest_level(regression, lasso.Weights.lasso(weights)), smallest)
     levels: list[float] = []
     coefs = []
     for _ in range(20 * columns.p + 20):
         checkpoint()
         # Until the next knot, b = end − λ·direction and X'e = residual + λ·drift.
-        end, direction = active.solve(np.array([xty, signs * bounds]))
-        residual, at_top = regression.gradients(np.array([end, end - top * direction]))
-        closing = bounds - np.sign(residual) * (at_top - residual) / (top or 1.0)
+        (end, direction), (explained, drift) = active.solve(np.array([xty, signs * bounds]))
+        residual = xty - explained
+        closing = bounds - np.sign(residual) * drift
         waiting = (bounds > 0) & (signs == 0) & ~spanned & (np.abs(residual) > noise) & (closing > 0)
         events = np.divide(np.abs(residual), closing, out=np.zeros(columns.p), where=waiting)
         if drops:
