@@ -249,6 +249,7 @@ def test_any_binary_dtype_is_a_treatment(panel, dtype):
         ({"treatment": "I(1 * (y > y.min()))"}, cs.IdentificationError, "1 control row"),
         ({"treatment": "I(1 * (unit < 9))", "absorb": "unit"}, cs.IdentificationError, "unit effects"),
         ({"controls": "x0 + x1 + I(treated - x0)"}, cs.IdentificationError, "Every treated row"),
+        ({"cluster": "treated"}, cs.IdentificationError, "one cluster"),
         ({"method": "balance"}, cs.InputError, "Did you mean 'balanced'"),
         ({"vcov": "HC1"}, cs.InputError, "in-sample residuals"),
         ({"vcov": "HC3", "cluster": "unit"}, cs.InputError, "ignore cluster"),

@@ -45,7 +45,7 @@ ATT_DESIGNS = {
     "counts-random": Setting(600, 150, 200, 0, ("counts",)),
     "counts-conf": Setting(600, 150, 200, 1, ("counts",)),
 }
-"""The designs of `treated_and_controls`. Assignment is random where the shift is 0, except in "conf-hidden"."""
+"""The designs of `treated_and_controls`. Those whose names have "conf" are confounded."""
 
 
 def treated_and_controls(design: str = "conf-dense", *, random_state: Seed = 0) -> Draw:

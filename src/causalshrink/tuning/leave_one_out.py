@@ -123,7 +123,7 @@ class GCV(_SpectralRule):
     def _curve(self, spectrum: Spectrum, y: Floats, rotated: Floats, levels: Floats) -> Curve:
         columns, shares = spectrum.columns, spectrum.shrunk_shares(levels)
         spare = columns.room - len(rotated)
-        rss = rotated**2 @ shares**2 + (max(y @ y - rotated @ rotated, 0) if spare else 0)
+        rss = rotated**2 @ shares**2 + (max(float(y @ y - rotated @ rotated), 0) if spare else 0)
         room = (spare + shares.sum(axis=0)) / columns.n
         values = np.divide(rss / columns.mass, room**2, out=np.zeros(len(levels)), where=room > 0)
         return Curve(criterion="generalised cross-validation", penalties=levels, values=values)

@@ -68,8 +68,9 @@ class Arms:
         projection = Projection(len(rows), weights, effects, sample.keep.values[rows])
         if len(rows) <= projection.rank:
             raise IdentificationError(
-                f"Nothing is left of the {counted(len(rows), 'control row')}{sample.beyond or ' beyond the mean'}, "
-                "so the untreated outcome's errors cannot be estimated. Add controls, or absorb and keep less."
+                f"Nothing is left of the {counted(len(rows), 'control row')}"
+                f"{sample.beyond or ' beyond the mean'}, so the untreated outcome's errors cannot be "
+                "estimated. Add untreated rows, or absorb and keep less."
             )
         return projection
 

@@ -167,7 +167,7 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
             raise IdentificationError(
                 f"No counterfactual exists for {len(unmatched):,} of the {len(arms.treated):,} treated rows "
                 f"({listing(sample.index[arms.treated[unmatched]], 4)}): no control shares their level of "
-                "absorb= or pattern of keep=. Pass trim=True to estimate the effect on the other treated rows."
+                "absorb= or pattern of keep=. Pass trim=True to estimate the effect on the other rows."
             )
         sample = sample.without_rows(
             arms.treated[unmatched], "treated, with no control alike in keep= or absorb="
@@ -186,9 +186,9 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
         sample = sample.without_rows(arms.treated[outside.rows], "treated, outside the span of the controls")
         return Arms(sample, binary_rows(sample, "treatment")), outside.rows[:0]
     warn(
-        f"No control is like {counted(len(outside.rows), 'treated row')} of {len(arms.treated):,} in {blamed}, "
-        "so what those columns add to the outcome is counted as the treatment's effect. Pass trim=True to "
-        "estimate the effect on the other treated rows, or merge rare categories.",
+        f"No control is like {counted(len(outside.rows), 'treated row')} of {len(arms.treated):,} in "
+        f"{blamed}, so what those columns add to the outcome is counted as the treatment's effect. Pass "
+        "trim=True to estimate the effect on the other treated rows, or merge rare categories.",
         OverlapWarning,
     )
     return arms, outside.rows
@@ -200,7 +200,14 @@ def _context(arms: Arms, random_state: int) -> Context:
     slopes = regression.xty / np.where(columns.sq_norms > 0, columns.sq_norms, np.inf)
     key = np.zeros(arms.sample.n)
     key[arms.controls] = regression.y + columns.design.matmul(slopes) / np.pi
-    return arms.sample.context(random_state, key).subset(arms.controls)
+    context = arms.sample.context(random_state, key).subset(arms.controls)
+    for factor in context.clusters:
+        if factor.levels < 2:
+            raise IdentificationError(
+                f"Every control is in one cluster of {factor.name!r}, so that cluster's own shock cannot be "
+                "told from the effect. Controls from at least 2 clusters are needed."
+            )
+    return context
 
 
 def _subgroups(arms: Arms) -> tuple[pd.Index, Floats] | None:

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from causalshrink.arrays import Floats
 from causalshrink.causal.att.arms import Arms, Target
 from causalshrink.causal.att.diagnostics import check_bias, shrinkage_bias, unbalanced_share
 from causalshrink.causal.att.ridge_model import RidgeModel, leave_out
 from causalshrink.causal.att.variance import Effect, Errors
 from causalshrink.causal.selection import select
+from causalshrink.errors import IdentificationError, counted
 from causalshrink.solvers.balancing import balancing_weights
 from causalshrink.solvers.regression import Regression
 from causalshrink.tuning.leave_one_out import default_ridge_rule
@@ -49,14 +52,14 @@ def ridge_imputation(
 ) -> Imputation:
     """ȳ₁ − ȳ₀ − δ'b if `method` is "plain", and ȳ₁ − ȳ₀ − δ'(b + Δb) if it is "balanced"."""
     model = RidgeModel(arms, arms.regression, rule, context, standardize=standardize)
-    errors = Errors(arms, model.fit.coefs, model.errors, model.error_kind)
+    errors = Errors(arms, model.fit.coefs, model.errors, model.error_kind, arms.control_projection.leverage)
     units = {"plain": errors.treated, "balanced": errors.treated - arms.index(model.correction)}
 
     def averages(targets: list[Target], methods: list[str]) -> dict[str, list[Effect]]:
         weights = dict(zip(units, model.weights(targets), strict=True))
         return {
             name: [
-                errors.effect(t, w, t.shares @ units[name])
+                errors.effect(t, w, float(t.shares @ units[name]))
                 for t, w in zip(targets, weights[name], strict=True)
             ]
             for name in methods
@@ -88,16 +91,22 @@ def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
     columns, names = arms.regression.columns, arms.sample.controls.names
     lasso = select(rule, columns, [arms.regression.y], context)[0]
     span, residuals = lasso.span, lasso.residuals()
-    coefs = 0 * lasso.fit.coefs
+    if span.rank >= columns.room:
+        raise IdentificationError(
+            f"The lasso selected {counted(span.rank, 'column')}, which fit the {columns.n:,} controls "
+            "exactly and leave nothing to estimate the errors from. Use a larger penalty."
+        )
+    coefs = np.zeros(columns.p)
     coefs[span.columns] = span.coefs[:, 0]
-    errors = Errors(arms, coefs, leave_out(residuals, columns.base_leverage + span.leverage), "leave-one-out")
+    leverage = columns.base_leverage + span.leverage
+    errors = Errors(arms, coefs, leave_out(residuals, leverage), "leave-one-out", leverage)
 
     def average(target: Target) -> Effect:
         tilt = balancing_weights(columns, arms.sd, target.gap)
         weights = columns.root * tilt
         if not arms.only_intercept:
             weights = target.base + columns.root * arms.control_projection.residualize(tilt[:, None])[:, 0]
-        return errors.effect(target, weights, target.shares @ errors.treated - tilt @ residuals)
+        return errors.effect(target, weights, float(target.shares @ errors.treated - tilt @ residuals))
 
     effect = average(arms.everyone)
     # Ridge on the lasso's residuals finds any signal spread over many small coefficients.
