@@ -6,6 +6,8 @@ from typing import Any
 from causalshrink.errors import import_extra
 
 dask = import_extra("dask", "dask")
+# Importing it registers its settings, which leaving a `dask.config.set` block would otherwise erase.
+distributed = import_extra("distributed", "dask")
 
 REDUCER_CELLS = 5e6
 """About how many numbers one task gathers when groups span blocks."""
@@ -42,7 +44,7 @@ def partitions(frame: Any) -> list[Any]:
 def keep_on_workers(parts: list[Any]) -> list[Any]:
     """On a cluster, compute the parts once and leave them there; the scheduler redoes any that are lost."""
     try:
-        client = import_extra("distributed", "dask").get_client()
+        client = distributed.get_client()
     except ValueError:
         return parts
     return list(client.persist(parts))
