@@ -90,6 +90,10 @@ class Projection:
     def _centred(self, raw: Floats) -> Floats:
         # Subtracting a row first makes a constant exactly zero and keeps digits under a large mean.
         centred = raw - raw[0]
+        # A constant that arithmetic has left uneven in its last digit is still a constant.
+        noise = 4 * np.spacing(np.abs(raw[0]))
+        flat = np.flatnonzero((np.abs(centred[:: len(raw) // 8 + 1]) <= noise).all(axis=0) & (raw[0] != 0))
+        centred[:, flat[(np.abs(centred[:, flat]) <= noise[flat]).all(axis=0)]] = 0
         centred -= self.root**2 @ centred / len(raw)
         if self.weighted:
             centred *= self.root[:, None]
