@@ -109,9 +109,9 @@ def run(full=False):
         caption="Effect of institutions on output",
         auto_notes=False,
         notes="The outcome is log income per head in 1995; published figures from Belloni, Chernozhukov and "
-        "Hansen (2014), Table 2. Standard errors in parentheses are HC1 in the article's recipe, except for a "
-        "classical one in the first stage with all controls, and HC3 by default. The default 95% Anderson-Rubin "
-        f"sets are {'; '.join(sets)}. An unbounded set replaces its estimate.",
+        "Hansen (2014), Table 2. Standard errors in parentheses are HC1 in the article's recipe, except for "
+        "a classical one in the first stage with all controls, and HC3 by default. The default 95% "
+        f"Anderson-Rubin sets are {'; '.join(sets)}. An unbounded set replaces its estimate.",
     )
     frame = pd.DataFrame(numbers)
     frame.attrs["credit"] = raw.attrs["credit"]

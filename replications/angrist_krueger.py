@@ -63,9 +63,9 @@ def run(full=False):
         numbers=False,
         caption="Return to a year of schooling",
         auto_notes=False,
-        notes="The outcome is the log weekly wage, with effects for each state and year of birth. Columns name "
-        "the instruments. Standard errors in parentheses are HC0, or allow for many instruments in the last "
-        "two rows.",
+        notes="The outcome is the log weekly wage, with effects for each state and year of birth. "
+        "Columns name the instruments. Standard errors in parentheses are HC0, or allow for many instruments "
+        "in the last two rows.",
     )
     frame = pd.DataFrame(numbers)
     frame.attrs["credit"] = raw.attrs["credit"]

@@ -67,9 +67,9 @@ def run(full=False):
         numbers=False,
         caption="Effect of appellate decisions against takings",
         auto_notes=False,
-        notes="Outcomes are in logs. Standard errors in parentheses are HC0 for hdm and its rule, HC3 for the "
-        "other lasso and OLS, and allow for many instruments in ridge IV. Under the defaults, an unbounded 95% "
-        "set that is robust to weak instruments replaces its estimate.",
+        notes="Outcomes are in logs. Standard errors in parentheses are HC0 for hdm and its rule, HC3 for "
+        "the other lasso and OLS, and allow for many instruments in ridge IV. Under the defaults, an "
+        "unbounded 95% set that is robust to weak instruments replaces its estimate.",
     )
     frame = pd.DataFrame(numbers)
     frame.attrs["credit"] = data.attrs["credit"]

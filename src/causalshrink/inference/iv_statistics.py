@@ -1,4 +1,4 @@
-"""The statistics of tests that are robust to weak instruments. Each imposes its hypothesis on the variance."""
+"""Statistics that are robust to weak instruments. Each imposes its hypothesis on the variance."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from causalshrink.arrays import Floats
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.local import dense
+from causalshrink.design.repeats import Repeats
 from causalshrink.inference.cluster_leverage import SATURATED
 from causalshrink.inference.equation import Hat
 from causalshrink.inference.inversion import Statistic
@@ -181,10 +182,11 @@ def polarised(square: Callable[[Floats], Floats], columns: Floats) -> Floats:
 def score_variances(
     design: Design, transform: Floats, residuals: Floats, clusters: Sequence[Factor]
 ) -> Floats:
-    """The uncentred covariance of (design @ transform)' residuals, indexed [residual, residual, column, column]."""
+    """[s, t] is the uncentred covariance of the scores of design @ transform with residuals s and t."""
     count, size = residuals.shape[1], transform.shape[1]
     if not clusters:
-        return polarised(lambda each: transform.T @ design.scale_rows(each).gram() @ transform, residuals)
+        rows = Repeats(design)
+        return polarised(lambda each: transform.T @ rows.gram(each) @ transform, residuals)
 
     def one_way(groups: Factor) -> Floats:
         what = f"The scores of {design.shape[1]:,} columns in {groups.levels:,} clusters"
@@ -219,7 +221,7 @@ def anderson_rubin(
 def sup_score(
     instruments: Design, basis: Floats, controls: Hat, clusters: Sequence[Factor], *, iid: bool
 ) -> SupScore:
-    """The sup-score statistic of Belloni, Chen, Chernozhukov and Hansen (2012), for instruments net of controls."""
+    """The statistic of Belloni, Chen, Chernozhukov and Hansen (2012), for instruments net of controls."""
     units, count = independent_units(controls, clusters), basis.shape[1]
     residuals = basis if iid else _unbiased(basis, controls, clusters)
 

@@ -19,6 +19,7 @@ from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.local import dense
 from causalshrink.design.projection import Projection
+from causalshrink.design.repeats import Repeats
 from causalshrink.errors import ConvergenceError, InputError, listing
 from causalshrink.inference.cluster_leverage import SATURATED
 from causalshrink.inference.iv_statistics import polarised, restored
@@ -27,11 +28,16 @@ from causalshrink.runtime import check_size
 
 @dataclass(frozen=True, eq=False)
 class Smoother:
-    """P = (design @ root)(design @ root)', whose non-zero eigenvalues are `shares`."""
+    """P = (X @ root)(X @ root)', whose non-zero eigenvalues are `shares`."""
 
-    design: Design
+    rows: Repeats
     root: Floats
     shares: Floats
+
+    @property
+    def design(self) -> Design:
+        """X."""
+        return self.rows.design
 
     @cached_property
     def core(self) -> Floats:
@@ -41,7 +47,7 @@ class Smoother:
     @cached_property
     def diagonal(self) -> Floats:
         """Each row's weight in its own prediction."""
-        return self.design.row_forms(self.core)
+        return self.rows.row_forms(self.core)
 
     def predict(self, columns: Floats) -> Floats:
         """P @ columns."""
@@ -96,8 +102,8 @@ def solve_own_terms(
     solution, _ = cg(operator, target, rtol=1e-11, maxiter=3000, M=guide)
     if not np.linalg.norm(apply(solution) - target) <= 1e-7 * np.linalg.norm(target):
         raise ConvergenceError(
-            "Own-observation terms could not be removed from the first stage, because the controls and effects "
-            "fit some rows almost exactly. Use fewer controls, or lasso_iv."
+            "Own-observation terms could not be removed from the first stage, because the controls and "
+            "effects fit some rows almost exactly. Use fewer controls, or lasso_iv."
         )
     return solution
 
@@ -199,7 +205,7 @@ def _pair_sums(
     check_size(
         len(firsts) * len(core) * (len(core) + 2 * levels), what, "Use fewer instruments or treatments."
     )
-    squares, turned = polarised(lambda each: design.scale_rows(each).gram(), errors), []
+    squares, turned = polarised(smoother.rows.gram, errors), []
     for square, u in zip(squares[firsts, seconds], products.T, strict=True):
         scaled = extra * u[:, None]
         mixed = design.rmatmul(scaled) if extra.shape[1] else np.empty((len(square), 0))
@@ -216,7 +222,7 @@ def _pair_sums(
 def _within_effect(
     design: Design, extra: Floats, core: Floats, effect: _Effect, partner: Floats, products: Floats
 ) -> Floats:
-    """What N = FE' + EF' adds to the sums: N² and twice N times LCL', both zero across the effect's levels."""
+    """What N = FE' + EF' adds to the sums: N² and twice N times LCL', both zero across levels."""
     groups, unit = effect.groups, effect.unit
 
     def level_sums(values: Floats) -> Floats:

@@ -45,14 +45,15 @@ def assess(
         return
     if effective_f < needed:
         warn(
-            f"The instruments are weak (effective first-stage F = {effective_f:.3g}, below {needed:.3g}), so the "
-            "estimate may be biased and its interval too short. Report confidence_set(), or use ridge_iv.",
+            f"The instruments are weak (effective first-stage F = {effective_f:.3g}, below {needed:.3g}), "
+            "so the estimate may be biased and its interval too short. Report confidence_set(), or use "
+            "ridge_iv.",
             WeakInstrumentWarning,
         )
     elif many and (bias := _nagar_bias(stages, effective_f)) > NOTABLE_BIAS:
         warn(
-            f"With {stages.count:,} instruments, two-stage least squares is biased towards ordinary least squares "
-            f"by about {bias:.1f} standard errors. Use ridge_iv, or tsls with method='liml'.",
+            f"With {stages.count:,} instruments, two-stage least squares is biased towards ordinary least "
+            f"squares by about {bias:.1f} standard errors. Use ridge_iv, or tsls with method='liml'.",
             WeakInstrumentWarning,
         )
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import linalg
 
 from causalshrink.arrays import Floats
-from causalshrink.causal.iv.stages import Stages, controls_hat
+from causalshrink.causal.iv.stages import Stages
 from causalshrink.causal.stage import result_fields
 from causalshrink.errors import listing, recording
 from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation, Hat
-from causalshrink.inference.iv_statistics import independent_units, score_variances
+from causalshrink.inference.iv_statistics import score_variances
 from causalshrink.results.estimate import Result
 from causalshrink.sample.sample import Sample
 
@@ -28,12 +28,11 @@ class FirstStage:
 
     Attributes
     ----------
-    f : The Wald statistic over the number of instruments; NaN if there are too few clusters for it.
     effective_f : The statistic of Montiel Olea and Pflueger (2013), which governs the bias of 2SLS.
+    statistics : That, and the usual F unless the covariance is singular.
     """
 
     result: Result
-    f: float
     effective_f: float
     statistics: dict[str, float]
 
@@ -53,8 +52,12 @@ def first_stage(stages: Stages, vcov: str | None, notes: tuple[str, ...] = ()) -
     )
     root = linalg.lapack.dtrtri(whitener)[0]
     signal, spread = root @ coefs @ weakest, root @ spread @ root.T
-    spread += np.eye(count) * (1e-14 * np.trace(spread) + 1e-30)
-    estimable = count < independent_units(controls_hat(sample, stages.controls), sample.clusters)
+    spread += np.eye(count) * 1e-30 * (signal @ signal)
+    sizes, units = (
+        np.linalg.eigvalsh(spread),
+        min((each.levels for each in sample.clusters), default=sample.n),
+    )
+    estimable = count < units and sizes[0] > 1e-8 * sizes[-1]
     f = float(signal @ np.linalg.solve(spread, signal)) / count if estimable else np.nan
     effective = float(signal @ signal / np.trace(spread))
     statistics = {"First-stage F" if len(scale) == 1 else "Joint first-stage F": f} if estimable else {}
@@ -62,7 +65,7 @@ def first_stage(stages: Stages, vcov: str | None, notes: tuple[str, ...] = ()) -
         statistics["Effective F"] = effective
     names = [stages.names[j] for j in stages.used]
     result = first_stage_result(sample, [names] * len(scale), coefs.T.ravel(), variance, statistics, notes)
-    return FirstStage(result, f, effective, statistics)
+    return FirstStage(result, effective, statistics)
 
 
 def first_stage_result(

@@ -125,7 +125,8 @@ def lasso_iv(
         result = _cross_fitted(
             CrossFitted(sample, rule, context, post, learner, choose_instruments), crossing, vcov
         )
-        words = f"{rule.describe(context) if learner is None else ' '.join(repr(learner).split())}; {crossing.describe()}"
+        words = rule.describe(context) if learner is None else " ".join(repr(learner).split())
+        words += f"; {crossing.describe()}"
     return replace(result, sample=sample_info(given), penalty=words)
 
 
@@ -258,8 +259,9 @@ def _without_estimate(
 ) -> IVResult:
     names, count = sample.treatment.names, len(sample.treatment)
     warn(
-        f"{'No instrument was' if count == 1 else 'Too few instruments were'} selected for {listing(names)}, so "
-        "there is no estimate. confidence_set() is still valid; ridge_iv suits many instruments that are each weak.",
+        f"{'No instrument was' if count == 1 else 'Too few instruments were'} selected for "
+        f"{listing(names)}, so there is no estimate. confidence_set() is still valid; ridge_iv suits many "
+        "instruments that are each weak.",
         WeakInstrumentWarning,
     )
     nothing = np.full((count, count), np.nan)

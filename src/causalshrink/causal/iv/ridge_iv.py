@@ -15,6 +15,7 @@ from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import check_identified, result_fields
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor
+from causalshrink.design.repeats import Repeats
 from causalshrink.errors import (
     IdentificationError,
     InferenceWarning,
@@ -135,8 +136,8 @@ def ridge_iv(
     warn_if_thin(sample, np.flatnonzero(columns.sq_norms), only_if_all=True)
     if not warn_if_unbounded(sample, tests[0]) and statistics[STRENGTH] < _WEAK:
         warn(
-            f"The instruments are weak (jackknife F = {statistics[STRENGTH]:.3g}, below {_WEAK}), so the estimate "
-            "and its standard error are unreliable. confidence_set() is still valid.",
+            f"The instruments are weak (jackknife F = {statistics[STRENGTH]:.3g}, below {_WEAK}), so the "
+            "estimate and its standard error are unreliable. confidence_set() is still valid.",
             WeakInstrumentWarning,
         )
     if method in ("plain", "rjive"):
@@ -188,13 +189,16 @@ def _level(sample: Sample, columns: Columns, rule: Rule | None, random_state: in
 
 
 def _smoother(sample: Sample, columns: Columns, level: float) -> Smoother:
+    rows = Repeats(columns.design) if columns.p <= columns.n else None
+    if rows and columns.gram is None:
+        columns.gram = rows.gram(np.ones(columns.n))
     spectrum = Spectrum(columns, columns.sd, level)
     check_enough(sample, len(spectrum.values))
     shares = spectrum.values / (spectrum.values + level)
     if spectrum.wide:
-        return Smoother(DenseDesign(spectrum.vectors), np.diag(np.sqrt(shares)), shares)
+        return Smoother(Repeats(DenseDesign(spectrum.vectors)), np.diag(np.sqrt(shares)), shares)
     root = spectrum.vectors * spectrum.inverse_scale[:, None] / np.sqrt(spectrum.values + level)
-    return Smoother(columns.design, root, shares)
+    return Smoother(rows or Repeats(columns.design), root, shares)
 
 
 def _check_informative(
@@ -235,7 +239,7 @@ def _positive(variances: Floats) -> bool:
 def _solve(
     moments: JackknifeMoments, responses: Responses, clusters: Factor | None, shift: float | None = None
 ) -> tuple[Floats, Covariance]:
-    """Solve D'(A − shift)(y − Dβ) = 0. With a shift, D enters the variance net of its fit on the residual."""
+    """Solve D'(A − shift)(y − Dβ) = 0. With a shift, the variance takes D net of the residual."""
     d, y = responses.triangle[:, :-1], responses.triangle[:, -1]
     scale = np.linalg.norm(d, axis=0)
     d, form = d / scale, moments.form - (shift or 0.0) * np.eye(len(y))

@@ -13,7 +13,7 @@ from causalshrink.causal.stage import check_identified
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.qr import COLLINEAR, drop_redundant, triangle
-from causalshrink.design.repeats import regression_factor
+from causalshrink.design.repeats import Repeats
 from causalshrink.design.span import Span
 from causalshrink.errors import IdentificationError, counted, listing
 from causalshrink.inference.equation import Equation, Hat, solve_moments
@@ -59,7 +59,7 @@ class Stages:
         controls = DenseDesign(np.empty((sample.n, 0))) if controls is None else controls
         p = controls.shape[1]
         both = controls.beside(instruments) if p else instruments
-        factor = regression_factor(both, responses)
+        factor = Repeats(both).factor(responses)
         own = triangle([[factor[:, :p], factor[:, both.shape[1] :]]])
         spans = Span(controls, responses, factor=own), Span(both, responses, factor=factor)
         return cls(sample, *spans, instruments, names)
@@ -185,6 +185,6 @@ def check_enough(sample: Sample, count: int) -> None:
     if count < len(sample.treatment):
         raise IdentificationError(
             f"instruments= ({listing(sample.instruments.names)}) has {counted(count, 'column')} that the "
-            f"controls, effects and other instruments do not span, for {counted(len(sample.treatment), 'treatment')}. Each "
-            "treatment needs an instrument of its own."
+            f"controls, effects and other instruments do not span, for "
+            f"{counted(len(sample.treatment), 'treatment')}. Each treatment needs an instrument of its own."
         )
