@@ -23,7 +23,7 @@ def group_family(
     options: dict[str, Any],
 ) -> Family:
     """The family that the user's options describe."""
-    fields = options | {
+    fields: dict[str, Any] = options | {
         "groups": read_groups(groups, problem.sample.controls)[0],
         "l1_ratio": check_number("l1_ratio", l1_ratio, 0, 1),
     }

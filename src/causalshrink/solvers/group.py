@@ -184,10 +184,10 @@ class _WorkingSet:
 
     def _objective(self, level: float, u: Floats, state: Floats) -> float:
         if self.left is None:
-            return level * self._penalty(u) - u @ (self.origin + state) / 2
+            return level * self._penalty(u) - float(u @ (self.origin + state)) / 2
         rank = self.left.shape[1]
         residual = state[2 * rank :] + self.left @ state[:rank]
-        return level * self._penalty(u) + residual @ residual / 2
+        return level * self._penalty(u) + float(residual @ residual) / 2
 
     def _newton(self, level: float, u: Floats) -> Floats:
         """A damped Newton step on the non-zero coefficients. What would cross zero stops there."""

@@ -82,7 +82,7 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
 
 
 def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
-    levels, asked = [], []
+    levels, asked = list[float](), list[bool]()
     for level in wanted:
         while level > 0 and top * _LONGEST_STEP > max(level, 1e-6 * top) and len(levels) < len(wanted) + 20:
             top *= _LONGEST_STEP

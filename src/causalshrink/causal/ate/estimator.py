@@ -181,6 +181,7 @@ def _local_effect(
     test = anderson_rubin(sample, both, joint)
     own = replace(joint, matrix=joint.matrix[:1, :1], df=joint.df[:1])
     first = result_fields(sample, sample.instruments.names, both[:1], own)
+    first["outcome"] = sample.treatment.names[0]
     strength = both[0] ** 2 / joint.matrix[0, 0] if joint.matrix[0, 0] else np.inf
     if not warn_if_unbounded(sample, test) and strength < WEAK_F:
         warn(
@@ -193,7 +194,7 @@ def _local_effect(
     return LocalEffect(
         **result_fields(sample, sample.treatment.names, *estimate),
         **fields,
-        first_stage=Result(method="First stage", **first | {"outcome": sample.treatment.names[0]}),
+        first_stage=Result(method="First stage", **first),
         inverted=bool(strength < WEAK_F),
         _tests=(test,),
     )

@@ -75,7 +75,7 @@ class Models:
             sample.outcome.values[:, 0],
             sample.treatment.values[:, 0],
         )
-        propensity, steps[name] = self._logit(self.assigned * 1.0, train, self.rules[role])
+        propensity, steps[name] = self._logit(self.assigned.astype(float), train, self.rules[role])
         take_up, lassos = np.zeros((2, sample.n)), {}
         for arm in self.arms:
             rows, where = train[self.assigned[train] == arm], f" | {name} = {arm}"
@@ -89,7 +89,7 @@ class Models:
         if self.pool and len(self.arms) == 2:
             steps[f"{sample.outcome.names[0]} | {name}"] = self._pooled_lasso(y, train)
         everything = np.unique(np.concatenate([step._support for step in steps.values()]))
-        outcome, regressors = np.zeros((2, sample.n)), {}
+        outcome, regressors = np.zeros((2, sample.n)), dict[int, Ints]()
         for arm, (regression, means, mean) in lassos.items():
             roomy = self.pool and 3 * len(everything) <= regression.columns.n
             own = steps[f"{sample.outcome.names[0]} | {name} = {arm}"]._support
@@ -146,7 +146,7 @@ class Models:
     def cross_fit(self, splits: list[Split]) -> Nuisance:
         """Each row's predictions from the models that did not see it."""
         n = self.sample.n
-        propensity, outcome, take_up, steps = np.empty(n), np.empty((2, n)), np.empty((2, n)), {}
+        propensity, outcome, take_up, steps = np.empty(n), np.empty((2, n)), np.empty((2, n)), dict[str, Step]()
         for k, (train, test) in enumerate(splits):
             part = self.fit(train)
             propensity[test], outcome[:, test] = part.propensity[test], part.outcome[:, test]
