@@ -118,9 +118,11 @@ def confidence_set(
     name, left, right = curve.index.name, curve.index[0], curve.index[-1]
     ax = axes(ax)
     ax.plot(curve.index, curve.to_numpy(), color=BLUE)
+    in_view = [(lower, upper) for lower, upper in found.intervals if lower <= right and upper >= left]
+    # A shade of no width still gives the legend its entry.
     shades = [
-        ax.axvspan(*np.clip(interval, left, right), ymax=1 / _TOP, color=BLUE, alpha=0.15, linewidth=0)
-        for interval in found.intervals or [(left, left)]
+        ax.axvspan(max(lower, left), min(upper, right), ymax=1 / _TOP, color=BLUE, alpha=0.15, linewidth=0)
+        for lower, upper in in_view or [(left, left)]
     ]
     entries: dict[str, Any] = {
         f"{100 * (1 - alpha):g}% set: {typeset(found.describe(_figure))}": shades[0],
