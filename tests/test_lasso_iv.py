@@ -139,3 +139,17 @@ def test_sensitivity_scales_a_fixed_penalty(panel, select):
 def test_refusals(panel, changes, error, message):
     with pytest.raises(error, match=message):
         cs.lasso_iv(panel, **ROLES | changes)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_confounders_under_the_threshold_are_caught(count):
+    rng = np.random.default_rng(4)
+    x, z, v = rng.normal(size=(1000, 80)), rng.normal(size=(1000, count)), rng.normal(size=1000)
+    index = 0.07 * x[:, :30].sum(axis=1)
+    z[:, 0] += index
+    arguments = {"outcome": z[:, 0] + v + 0.7 * index + 0.3 * rng.normal(size=1000), "treatment": z[:, 0] + v}
+    arguments |= {"instruments": z, "controls": x}
+    fit = cs.lasso_iv(**arguments)
+    assert_close(fit.published.params, cs.lasso_iv(**arguments, penalty=cs.Plugin()).params)
+    assert abs(fit.params.iloc[0] - 1) < 2 * fit.bse.iloc[0] < abs(fit.published.params.iloc[0] - 1)
+    assert "Published rule" in fit.summary()

@@ -15,7 +15,7 @@ from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.span import Span
 from causalshrink.inference.inversion import RobustTest
-from causalshrink.sample.sample import Sample
+from causalshrink.sample.sample import Sample, preserving_raw
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import MAX_GRAM_COLUMNS
 from causalshrink.solvers.regression import Columns
@@ -98,7 +98,8 @@ class CrossFitted:
     def _predictor(self, role: str, block: Block, columns: Columns) -> Predict:
         if self.learner is not None:
             sample = self.sample if role == "controls" else replace(self.sample, controls=block)
-            return learner_predictor(sample, self.learner, self.context)
+            with preserving_raw():
+                return learner_predictor(sample, self.learner, self.context)
         lasso = LassoPredictor(columns, self.rule, self.context, self.post)
 
         def predict(responses: Floats, train: Ints, test: Ints) -> Floats:

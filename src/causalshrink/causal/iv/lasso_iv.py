@@ -1,6 +1,7 @@
 """Lasso IV (Belloni, Chen, Chernozhukov and Hansen 2012; Chernozhukov, Hansen and Spindler 2015)."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
 from causalshrink.causal.iv.stages import Stages, sup_score_test
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import equation_fields, result_fields, sample_info
+from causalshrink.causal.underselection import MATERIAL_SHIFT
 from causalshrink.causal.workings import Refit
 from causalshrink.errors import (
     IdentificationError,
@@ -25,6 +27,7 @@ from causalshrink.errors import (
     WeakInstrumentWarning,
     check_choice,
     listing,
+    recording,
     warn,
 )
 from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
@@ -35,6 +38,11 @@ from causalshrink.tuning.names import Penalty, as_rule
 
 _METHOD = "Lasso IV"
 _SELECTED_F = "These instruments were selected for their fit, so this regression overstates their strength."
+
+_WIDENED = (
+    "The plug-in rule left out controls that matter, so more were admitted at a lower penalty. "
+    "penalty=Plugin() gives the published procedure, shown above for comparison."
+)
 
 
 @estimator
@@ -71,7 +79,8 @@ def lasso_iv(
         `controls` are all included, as `keep` always is.
     final : "orthogonal" runs IV on each variable's residual from its own lasso on the controls.
         "union" runs two-stage least squares with every control that any lasso selected.
-    penalty : A number or a tuning rule; the plug-in rule by default.
+    penalty : A number or a tuning rule. The default is the plug-in rule, checked for under-selection of
+        controls; `Plugin()` is the published procedure without that check.
     post : Take fits from post-lasso, or else from the lassos themselves.
     learner : One of our predictors or any scikit-learn regressor, in place of the lassos. It is always
         cross-fitted.
@@ -118,7 +127,8 @@ def lasso_iv(
         lassos = Lassos.run(
             sample, rule, context, choose_instruments=choose_instruments, post=post, orthogonal=orthogonal
         )
-        result, words = _whole_sample(lassos, given, orthogonal, vcov), rule.describe(context)
+        fit = _guarded if penalty is None else _whole_sample
+        result, words = fit(lassos, given, orthogonal, vcov), rule.describe(context)
     else:
         if not choose_instruments and not len(sample.controls):
             raise InputError("There is nothing to cross-fit: give controls=, or select='instruments'.")
@@ -144,6 +154,20 @@ def _read(read: Callable[..., Sample], select: str | None) -> tuple[Sample, bool
     if spare:
         sample = read(penalised=("controls",))
     return sample, len(sample.instruments) > len(sample.treatment)
+
+
+def _guarded(lassos: Lassos, given: Sample, orthogonal: bool, vcov: str | None) -> IVResult:
+    """The plug-in fit, unless controls just under its threshold move the estimate."""
+    wider = lassos.widened()
+    if wider is not None:
+        with recording(mute=True), suppress(IdentificationError):
+            published = _whole_sample(lassos, given, orthogonal, vcov)
+            shifts = np.abs(wider.equation(orthogonal).estimates - published.params) / published.bse
+            lassos = wider if shifts.max() > MATERIAL_SHIFT else lassos
+    result = _whole_sample(lassos, given, orthogonal, vcov)
+    if lassos is not wider:
+        return result
+    return replace(result, published=replace(published, _workings=None), notes=(_WIDENED,))
 
 
 def _whole_sample(lassos: Lassos, given: Sample, orthogonal: bool, vcov: str | None) -> IVResult:

@@ -10,7 +10,8 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.iv.stages import Stages, check_enough, check_relevant
 from causalshrink.causal.selection import Selection, select, union
-from causalshrink.causal.stage import check_identified
+from causalshrink.causal.stage import check_identified, check_not_spanned
+from causalshrink.causal.underselection import signal_left, widened
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.span import Span
@@ -77,7 +78,9 @@ class Lassos:
             further = list(instruments.take(np.flatnonzero(instruments.sq_norms)).to_dense().T)
         else:
             further = list(lassos.fitted.T) if orthogonal and lassos.every_treatment_has_one else []
-        fits = select(rule, Columns(controls, root), [sample.y, *sample.d.T, *further], context)
+        columns = Columns(controls, root)
+        fits = select(rule, columns, [sample.y, *sample.d.T, *further], context)
+        check_not_spanned(sample, columns)
         lassos = replace(lassos, on_controls=fits[: 1 + count])
         if choose_instruments:
             return replace(lassos, of_fitted=fits[1 + count :])
@@ -98,6 +101,24 @@ class Lassos:
             for k, each in enumerate(self.of_fitted)
         ]
         return replace(lassos, of_fitted=of_fitted)
+
+    def widened(self) -> Lassos | None:
+        """Lower penalties where the controls left out still predict; None if there is no sign of that.
+
+        The lassos lowered are those that clean the instruments, and never the outcome's.
+        """
+        if not self.on_controls:
+            return None
+        evidence = signal_left(self.on_controls[0])
+        before = self.of_instruments or self.of_fitted or self.on_controls[1:]
+        after = [widened(each, max(evidence, signal_left(each)), self.sample) for each in before]
+        if all(new is old for new, old in zip(after, before, strict=True)):
+            return None
+        if self.of_instruments:
+            return replace(self, of_instruments=after)
+        if self.of_fitted:
+            return replace(self, of_fitted=after)
+        return replace(self, on_controls=[self.on_controls[0], *after])
 
     def _residuals(self, lassos: list[Selection]) -> Floats:
         return np.column_stack([each.residuals(post=self.post) for each in lassos])

@@ -256,7 +256,7 @@ def _solve(
 
 
 def _fuller_shift(moments: JackknifeMoments, smoother: Smoother, n: int) -> float:
-    """HFUL's α, with A rescaled to the size of a projection so that shrinkage does not magnify Fuller's 1/n."""
+    """HFUL's α. A is rescaled like a projection, so that shrinkage does not magnify Fuller's 1/n."""
     size = smoother.shares @ smoother.shares / smoother.shares.sum()
     least = np.linalg.eigvalsh(moments.form)[0] / size
     return float(size * (least - (1 - least) / n) / (1 - (1 - least) / n))
