@@ -8,8 +8,6 @@ from causalshrink.errors import import_extra
 dask = import_extra("dask", "dask")
 # Its defaults must be loaded before `compute` overrides one, or restoring that one discards them all.
 distributed = import_extra("distributed", "dask")
-# Importing it registers its settings, which leaving a `dask.config.set` block would otherwise erase.
-distributed = import_extra("distributed", "dask")
 
 REDUCER_CELLS = 5e6
 """About how many numbers one task gathers when groups span blocks."""
