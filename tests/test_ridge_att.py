@@ -1,4 +1,5 @@
 import pickle
+import runpy
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ from reference import assert_close, load, needs_reference
 from scipy import sparse, stats
 
 import causalshrink as cs
+from causalshrink.cli import studies
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.sparse import SparseDesign
 from causalshrink.tuning import leave_one_out
@@ -176,6 +178,13 @@ def test_residual_balancing_solves_its_quadratic_programme(design):
     assert set(fit.selected) == set(fit.coef.index[fit.coef != 0]) != set()
 
 
+def test_folds_ignore_row_order_when_outcomes_tie():
+    y, d, x = arrays()
+    order, y = np.random.default_rng(0).permutation(len(y)), 1.0 * (y > 0)
+    curves = [att(y[rows], d[rows], x[rows], penalty="cv").curve.values for rows in (order, order[::-1])]
+    assert_close(*curves)
+
+
 def test_copies_in_clusters_add_no_precision():
     y, d, x = arrays("conf-giftcard")
     rows = np.repeat(np.arange(len(y)), 4)
@@ -288,3 +297,16 @@ def test_lalonde_with_survey_controls():
     with pytest.warns(cs.InferenceWarning, match="not linear"):
         fit = cs.ridge_att(load("nsw_cps.csv.gz"), outcome="re78", treatment="treat", controls=base)
     assert [*fit.params.round(), *fit.bse.round(), *fit.conf_int().round().iloc[0]] == [690, 622, -537, 1916]
+
+
+@pytest.mark.parametrize("name", ["gift-card", "lalonde"])
+def test_replications_show_what_they_claim(name):
+    table, numbers = runpy.run_path(str(studies()[name]))["run"]()
+    if name == "lalonde":
+        raw = numbers[numbers.estimator == "Difference in means"].estimate.round()
+        assert list(raw[:2]) == [1794, -8498] and "1,794" in str(table)
+        assert numbers[numbers.estimator == "Balanced"].estimate.round().tolist()[1:] == [690, 1133, 1496]
+    else:
+        missed = numbers[(numbers.estimate - numbers.truth).abs() > 3 * numbers.std_error]
+        assert set(missed.assignment) == {"targeted"}
+        assert list(missed.estimator) == ["Difference in means", "Plain ridge"]

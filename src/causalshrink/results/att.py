@@ -74,13 +74,8 @@ class ATTResult(Result):
         return abs(float(self.control_weights.clip(upper=0).sum()))
 
     def _facts(self, alpha: float) -> list[tuple[str, str]]:
-        rows = [
-            (f"{str(name).capitalize()} method", row) for name, row in self.comparison.iloc[1:].iterrows()
-        ]
-        rows = rows and [
-            (f"{str(self.comparison.index[0]).capitalize()} method", self.comparison.iloc[0]),
-            *rows,
-        ]
+        methods = self.comparison.iterrows() if len(self.comparison) > 1 else ()
+        rows = [(f"{str(name).capitalize()} method", row) for name, row in methods]
         if self.subgroup_effects is not None and len(self.subgroup_effects) <= _SUBGROUPS_SHOWN:
             levels = ", ".join(map(str, self.subgroup_effects.index.names))
             rows += [(f"{levels} = {level}", row) for level, row in self.subgroup_effects.iterrows()]

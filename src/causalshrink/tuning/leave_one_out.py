@@ -53,7 +53,7 @@ class _SpectralRule(Rule):
         levels = family.grid(regression) if self.grid is None else checked_grid("grid", self.grid)
         rest = family.penalised_part(regression)
         spectrum = family.spectrum(rest.columns, family.penalty_scale(columns), levels[-1])
-        rotated = spectrum.rotate(rest.y)
+        rotated = spectrum.rotate(rest.y, None if spectrum.wide else rest.xty)
         curve = search(
             family, regression, self.grid, lambda grid: self._curve(spectrum, rest.y, rotated, grid)
         )

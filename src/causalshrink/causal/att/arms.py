@@ -114,9 +114,9 @@ class Arms:
         residuals = self.sample.projection.partial(centred[:, None])[self.treated, 0]
         return self._solve(residuals) / self.root[self.treated]
 
-    def index(self, coefs: Floats) -> Floats:
-        """`net` of Xb."""
-        return self.net(self.pooled.matmul(coefs) / self.root)
+    def indices(self, coefs: Floats) -> Floats:
+        """`net` of Xb for each row b of `coefs`."""
+        return np.array([self.net(fitted / self.root) for fitted in self.pooled.matmul(coefs.T).T])
 
     def base_weights(self, shares: Floats) -> Floats:
         """Control weights w such that shares' net(v) = shares'v₁ − w'v₀ for every v."""

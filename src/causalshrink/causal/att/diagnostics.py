@@ -50,7 +50,7 @@ def unsupported(arms: Arms) -> Unsupported:
 
     # A row outside the span has a component along almost any direction that the controls never take.
     probes = unseen(np.random.default_rng(0).standard_normal((2, columns.p)))
-    moves = np.array([arms.index(probe / arms.sd) for probe in probes])
+    moves = arms.indices(probes / arms.sd)
     outside = np.abs(moves).max(axis=0) > _OUTSIDE
     signs = np.sign(moves[0]) * outside
     blame = np.abs(unseen((arms.gap(signs, arms.base_weights(signs)) / arms.sd)[None])[0])
@@ -81,7 +81,7 @@ def shrinkage_bias(model: RidgeModel, balanced: Floats) -> tuple[float, float]:
 def check_bias(model: RidgeModel, effect: Effect, bias: float, remedy: str) -> None:
     """Warn if the arms differ in the model's index and the bias left is large beside the standard error."""
     arms, shares = model.arms, model.arms.everyone.shares
-    treated, controls = arms.index(model.fit.coefs), _control_index(arms, model.regression.y, model.errors)
+    treated, controls = model.index, _control_index(arms, model.regression.y, model.errors)
     difference = shares @ treated
     base = model.regression.columns.root**2 / model.regression.columns.mass
     spread = np.sqrt(np.square(shares * (treated - difference)).sum() + np.square(base * controls).sum())

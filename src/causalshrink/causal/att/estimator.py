@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from causalshrink.arrays import Floats, Variable
+from causalshrink.arrays import Ints, Variable
 from causalshrink.causal.att.arms import Arms
 from causalshrink.causal.att.diagnostics import balance_table, check_curvature, unsupported
 from causalshrink.causal.att.methods import Imputation, residual_balancing, ridge_imputation
@@ -102,7 +102,8 @@ def ridge_att(
     """
     _check_options(method, standardize, trim)
     lasso = method == "residual_balancing"
-    rule = as_rule(penalty) if penalty is not None else as_rule("plugin") if lasso else None
+    penalty = "plugin" if penalty is None and lasso else penalty
+    rule = None if penalty is None else as_rule(penalty)
     sample = read_sample(
         data,
         required=("outcome", "treatment", "controls"),
@@ -154,7 +155,7 @@ def _check_options(method: str, standardize: bool, trim: bool) -> None:
         )
 
 
-def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
+def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Ints]:
     """The arms, and which of the treated lie outside the controls' span unless they were trimmed."""
     arms, name = Arms(sample, binary_rows(sample, "treatment")), sample.treatment.names[0]
     if len(unmatched := arms.unmatched()) == len(arms.treated):
@@ -195,11 +196,13 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Any]:
 
 
 def _context(arms: Arms, random_state: int) -> Context:
-    """The controls' context. Folds are dealt by outcome and fitted index, which no reordering changes."""
+    """The controls' context. Folds are dealt by outcome, and a fitted index breaks its ties."""
     regression, columns = arms.regression, arms.regression.columns
-    slopes = regression.xty / np.where(columns.sq_norms > 0, columns.sq_norms, np.inf)
     key = np.zeros(arms.sample.n)
-    key[arms.controls] = regression.y + columns.design.matmul(slopes) / np.pi
+    key[arms.controls] = regression.y
+    if not arms.sample.clusters and len(np.unique(arms.outcome[arms.controls])) < columns.n:
+        slopes = regression.xty / np.where(columns.sq_norms > 0, columns.sq_norms, np.inf)
+        key[arms.controls] += columns.design.matmul(slopes) / np.pi
     context = arms.sample.context(random_state, key).subset(arms.controls)
     for factor in context.clusters:
         if factor.levels < 2:
@@ -210,7 +213,7 @@ def _context(arms: Arms, random_state: int) -> Context:
     return context
 
 
-def _subgroups(arms: Arms) -> tuple[pd.Index, Floats] | None:
+def _subgroups(arms: Arms) -> tuple[pd.Index, Ints] | None:
     """The subgroups that have treated rows, and each treated row's position among them."""
     if arms.sample.groups is None:
         return None
@@ -224,7 +227,7 @@ def _subgroups(arms: Arms) -> tuple[pd.Index, Floats] | None:
     return grouped.size().index, grouped.ngroup().to_numpy()
 
 
-def _subgroup_table(arms: Arms, fit: Imputation, levels: pd.Index, codes: Floats) -> pd.DataFrame:
+def _subgroup_table(arms: Arms, fit: Imputation, levels: pd.Index, codes: Ints) -> pd.DataFrame:
     tables = []
     for start in range(0, len(levels), _SUBGROUPS_TOGETHER):
         batch = levels[start : start + _SUBGROUPS_TOGETHER]

@@ -52,8 +52,8 @@ def ridge_imputation(
 ) -> Imputation:
     """ȳ₁ − ȳ₀ − δ'b if `method` is "plain", and ȳ₁ − ȳ₀ − δ'(b + Δb) if it is "balanced"."""
     model = RidgeModel(arms, arms.regression, rule, context, standardize=standardize)
-    errors = Errors(arms, model.fit.coefs, model.errors, model.error_kind, arms.control_projection.leverage)
-    units = {"plain": errors.treated, "balanced": errors.treated - arms.index(model.correction)}
+    errors = Errors(arms, model.index, model.errors, model.error_kind, arms.control_projection.leverage)
+    units = {"plain": errors.treated, "balanced": errors.treated - model.index_correction}
 
     def averages(targets: list[Target], methods: list[str]) -> dict[str, list[Effect]]:
         weights = dict(zip(units, model.weights(targets), strict=True))
@@ -99,7 +99,9 @@ def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
     coefs = np.zeros(columns.p)
     coefs[span.columns] = span.coefs[:, 0]
     leverage = columns.base_leverage + span.leverage
-    errors = Errors(arms, coefs, leave_out(residuals, leverage), "leave-one-out", leverage)
+    errors = Errors(
+        arms, arms.indices(coefs[None])[0], leave_out(residuals, leverage), "leave-one-out", leverage
+    )
 
     def average(target: Target) -> Effect:
         tilt = balancing_weights(columns, arms.sd, target.gap)

@@ -84,6 +84,7 @@ class RidgeModel:
     ----------
     fit : The level chosen and the coefficients b.
     correction : Δb, which undoes most of the shrinkage.
+    index, index_correction : x'b and x'Δb for the treated, net of what is not penalised.
     errors : The controls' out-of-sample residuals, times √weight.
     error_kind : How those were obtained, in words.
     """
@@ -101,6 +102,7 @@ class RidgeModel:
         self.fit = rule.fit(self.family, regression, context)
         self.errors, self.error_kind = self._out_of_sample(rule, context)
         self.correction = self.family.solutions(regression, self.fit.level)[1][0]
+        self.index, self.index_correction = arms.indices(np.array([self.fit.coefs, self.correction]))
 
     def _out_of_sample(self, tuning: Rule, context: Context) -> tuple[Floats, str]:
         """Leave-one-out or out-of-fold residuals, by the default rule's folds whatever chose the level."""

@@ -38,15 +38,16 @@ class Errors:
 
     Attributes
     ----------
+    index : Each treated row's x'b, net of what is not penalised.
     treated : Each treated row's outcome less its prediction, which includes its effect.
     controls : The controls' out-of-sample residuals, times √weight.
     seen : Which controls have a residual, given their `leverage` in the unpenalised part of the fit.
     """
 
-    def __init__(self, arms: Arms, coefs: Floats, controls: Floats, kind: str, leverage: Floats) -> None:
+    def __init__(self, arms: Arms, index: Floats, controls: Floats, kind: str, leverage: Floats) -> None:
         self.arms, self.controls, self.kind = arms, controls, kind
         self.seen = 1 - leverage > SATURATED
-        self.index = arms.index(coefs)
+        self.index = index
         self.treated = arms.net(arms.outcome) - self.index
 
     def effect(self, target: Target, weights: Floats, estimate: float) -> Effect:
