@@ -84,12 +84,14 @@ class Targets:
         unions, responses = [union(pair) for pair in pairs], np.column_stack([sample.y, sample.d[:, targets]])
         # One factorisation of every column in use serves all the treatments.
         used = np.unique(np.concatenate(unions))
-        factor = design.take(used).compress(responses)[0] if len(unions) > 1 else None
+        design = design.take(used)
+        factor = design.compress(responses)[0]
         equations = []
         for k, (j, pair, chosen) in enumerate(zip(targets, pairs, unions, strict=True)):
             positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + k])
-            own = None if factor is None else triangle([[factor[:, positions]]])
-            span = Span(design, responses[:, [0, 1 + k]], chosen, own)
+            own = triangle([[factor[:, positions]]]) if len(unions) > 1 else factor
+            span = Span(design, responses[:, [0, 1 + k]], positions[:-2], own)
+            span.columns = chosen[np.isin(positions[:-2], span.columns)]
             check_identified(sample, span.residuals[:, 1:], [j], span, self.names)
             equations.append(regress(sample.projection, span, *pair))
         return equations

@@ -36,7 +36,10 @@ class Design(ABC):
 
     shape: tuple[int, int]
 
-    cheap_gram_width: int = 150
+    gather_cost: float = 3.0
+    """The cost of taking a column out, relative to its share of a product with the whole matrix."""
+
+    cheap_gram_width: int = 300
     """Up to this many columns, X'X costs no more than the few passes over X that it would save."""
 
     factorised_width: int = 4000

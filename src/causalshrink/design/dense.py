@@ -44,6 +44,16 @@ def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats
             out[0, k, j], out[1, k, j] = sums, squares
 
 
+@njit(cache=True, nogil=True)
+def _gather(values: Floats, columns: Ints, out: Floats) -> None:
+    # A few rows at a time, so that both the rows read and the columns written stay in the cache.
+    for start in range(0, len(values), 16):
+        stop = start + 16 if start + 16 < len(values) else len(values)
+        for k in range(len(columns)):
+            for i in range(start, stop):
+                out[k, i] = values[i, columns[k]]
+
+
 def read_only(values: Floats) -> Floats:
     """A view that cannot be written to. A design treats a writeable array as its own."""
     view = values.view()
@@ -66,6 +76,8 @@ class DenseDesign(LocalDesign):
         if not values.flags.forc:
             values = np.ascontiguousarray(values)
         super().__init__(values, left, None if right is None else dense(right), sq_norms)
+        self.gather_cost = 16.0 if values.flags.c_contiguous else 3.0
+        self._centred = False  # Whether the columns are known to be orthogonal to `left`.
 
     def _shifted_sums(self, left: Floats, shift: Floats, weights: Floats) -> Floats:
         """Weighted sums and sums of squares of values − left shift', in one pass: 2 × k × p."""
@@ -123,10 +135,22 @@ class DenseDesign(LocalDesign):
             gram += block @ block.T
         return gram
 
+    def _left_times_values(self) -> Floats:
+        if self._centred:
+            return (self.left.T @ self.left) @ self.right
+        return self.left.T @ self.values
+
     def _take_values(self, columns: Ints) -> Floats:
-        if self.values.flags.c_contiguous:
-            return self.values.take(columns, axis=1)
-        return self.values.T[columns].T
+        if not self.values.flags.c_contiguous:
+            return self.values.T[columns].T
+        out = np.empty((len(columns), self.shape[0]))
+        _gather(read_only(self.values), columns.astype(np.uint64), out)
+        return out.T
+
+    def take(self, columns: Ints) -> DenseDesign:
+        taken = super().take(np.arange(self.shape[1])[columns])
+        taken._centred = self._centred
+        return taken
 
     def rows(self, index: Ints) -> DenseDesign:
         values = self.values[index] if self.values.flags.c_contiguous else self.values.T.take(index, 1).T
@@ -150,7 +174,9 @@ class DenseDesign(LocalDesign):
         if projection.only_centres and not self.implicit:
             means, squares = self.moments
             if np.all((n * means**2 <= _MAX_CANCELLATION * squares) | (squares == 0)):
-                return DenseDesign(self.values, projection.root[:, None], means[None], squares)
+                centred = DenseDesign(self.values, projection.root[:, None], means[None], squares)
+                centred._centred = True
+                return centred
         source = self.to_dense()
         if consume and source.flags.writeable:
             out = source

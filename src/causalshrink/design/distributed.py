@@ -54,6 +54,7 @@ class DaskDesign(Design):
     """
 
     cheap_gram_width = 2000
+    gather_cost = 0.0
 
     def __init__(
         self,

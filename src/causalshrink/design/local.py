@@ -100,13 +100,19 @@ class LocalDesign(Design):
         fitted = self.matmul(coefs)
         return self.rmatmul(fitted if used is None else fitted * used)
 
+    def _left_times_values(self) -> Matrix:
+        return self.left.T @ self.values
+
     def gram(self) -> Floats:
         check_size(self.shape[1] ** 2, f"The Gram matrix of {self.shape[1]:,} columns", "Use fewer columns.")
         gram = self._values_gram()
         if self.implicit:
-            half = self.left.T @ self.values - (self.left.T @ self.left) @ self.right / 2
-            correction = dense(self.right.T @ half)
-            gram -= correction + correction.T
+            half = self._left_times_values() - (self.left.T @ self.left) @ self.right / 2
+            if sparse.issparse(half) or sparse.issparse(self.right):
+                correction = dense(self.right.T @ half)
+                gram -= correction + correction.T
+            else:
+                gram -= np.vstack([self.right, half]).T @ np.vstack([half, self.right])
         return gram
 
     def chunks(self, min_rows: int = 1) -> Iterator[tuple[slice, Floats]]:

@@ -47,6 +47,7 @@ class SparseDesign(LocalDesign):
     """A float64 CSR or CSC array without duplicate entries."""
 
     factorised_width = 1000
+    cheap_gram_width = 100
 
     @cached_property
     def _by_row(self) -> Matrix:

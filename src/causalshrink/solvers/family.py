@@ -38,7 +38,7 @@ class Family(ABC):
 
     def wants_gram(self, columns: Columns) -> bool:
         """Whether a whole path is cheaper from X'X than from passes over X."""
-        return columns.p <= min(columns.n, MAX_GRAM_COLUMNS, 12 * columns.design.cheap_gram_width)
+        return columns.p <= min(columns.n, MAX_GRAM_COLUMNS, 6 * columns.design.cheap_gram_width)
 
     @abstractmethod
     def grid(self, regression: Regression) -> Floats:

@@ -9,17 +9,19 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
-from causalshrink.solvers.gram_kernel import ROUNDING, solve_levels
+from causalshrink.solvers.gram_kernel import ROUNDING, SCRATCH_ROWS, solve_levels
 from causalshrink.solvers.regression import Regression
+from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
 
-PATH_TOLERANCE = 5e-4
+PATH_TOLERANCE = 9e-4
 """On a path, the largest optimality violation allowed, as a share of the column's own penalty."""
 
 _MAX_ROUNDS = 20_000
 _BATCH = 12
-_MIN_ENTRANTS = 60
+_MIN_ENTRANTS = 150
 _MAX_WHOLE_GRAM = 1500
-_SWEEP_ABOVE = 300
+_MAX_FACTORED_SUPPORT = 500
+_NEAR = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,30 +48,22 @@ class WorkingSet:
 
     def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats:
         """The solutions on the increasing columns `index`, which must include `self.support`."""
-        columns, m, size = self.regression.columns, len(index), len(self.support)
+        m, size = len(index), len(self.support)
         if not m:
             return np.empty((len(levels), 0))
-        whole = columns.gram is not None and m == columns.p
-        gram = np.ascontiguousarray(columns.gram if whole else columns.gram_block(index))
+        gram = np.ascontiguousarray(self.regression.columns.gram_block(index))
         if len(self._factor) <= m:
             previous, self._factor = self._factor, np.empty((m + m // 4 + 1,) * 2)
             self._factor[:size, :size] = previous[:size, :size]
         order = np.empty(m + 1, dtype=np.int64)
         order[:size] = np.searchsorted(index, self.support)
-        problem = (
-            gram,
-            self.xty[index],
-            self.regression.yty**0.5,
-            self.weights.l1[index] / 2,
-            self.weights.l2[index],
-        )
-        beta, out, progress, done = start[index], np.empty((len(levels), m)), np.array([size, 0]), 0
+        scratch = np.empty((SCRATCH_ROWS, m))
+        scratch[:4] = self.xty[index], self.weights.l1[index] / 2, self.weights.l2[index], start[index]
+        out, progress, done = np.empty((len(levels), m)), np.array([size, 0]), 0
         while done < len(levels):
             checkpoint()
-            rest = levels[done:].copy()
-            done += solve_levels(
-                *problem, rest, self.tolerance, beta, out[done:], self._factor, order, progress
-            )
+            problem = gram, self.regression.yty**0.5, levels[done:].copy(), self.tolerance
+            done += solve_levels(*problem, scratch, out[done:], self._factor, order, progress)
             if progress[1] > _MAX_ROUNDS:
                 raise not_converged(levels[done])
         self.support = index[order[: progress[0]]]
@@ -102,40 +96,49 @@ def solve_path(
     beta = np.zeros(columns.p) if start is None else np.where(usable, start, 0.0)
     if not usable.any() or regression.yty == 0:
         return coefs
+    weights = Weights(np.where(usable, weights.l1, np.inf), weights.l2)
     solver = WorkingSet(regression, weights, tolerance)
-    if columns.gram is not None and columns.p <= (_MAX_WHOLE_GRAM if len(levels) > 1 else 2 * _MIN_ENTRANTS):
-        coefs[:, usable] = solver.solve(np.flatnonzero(usable), levels, beta)
-        return coefs
-    bounds = np.where(usable, weights.l1 / 2, np.inf)
+    if columns.gram is not None and columns.p <= _MAX_WHOLE_GRAM:
+        return solver.solve(np.arange(columns.p), levels, beta)
+    bounds, sweeps = weights.l1 / 2, _sweeps(regression, weights, tolerance, beta)
     expected = regression.gradients(beta[None])[0] if beta.any() else solver.xty
-    forced, done, sweepable = np.zeros(columns.p, dtype=bool), 0, columns.gram is None
+    forced, done = np.zeros(columns.p, dtype=bool), 0
     while done < len(levels):
-        if sweepable and np.count_nonzero(beta) > _SWEEP_ABOVE:
-            from causalshrink.solvers.sweeps import sweep_path
-
-            swept = sweep_path(regression, weights, usable, levels[done:], tolerance, beta, coefs[done:])
-            sweepable, done = False, done + swept
-            continue
         batch = levels[done : done + _BATCH]
         forced[solver.support] = True
         index = _working_set(expected, batch[-1], bounds, forced | (beta != 0))
-        trial = np.zeros((len(batch), columns.p))
-        trial[:, index] = solver.solve(index, batch, beta)
-        gradients = regression.gradients(trial)
-        violated = _violations(regression, trial, gradients, batch, bounds, tolerance)
-        violated[:, index] = False
+        solved = sweeps.solve(index, batch, beta) if sweeps else None
+        if solved is None:
+            if sweeps and len(index) > MAX_GRAM_SUPPORT:
+                raise not_converged(batch[0])
+            sweeps, solved = None, solver.solve(index, batch, beta)
+        # One product checks the whole batch of levels on every column.
+        gradients = regression.gradients(solved, index)
+        outside, violated = _violations(regression, solved, index, gradients, batch, (1 + tolerance) * bounds)
         accepted = int(np.argmax(np.append(violated.any(axis=1), True)))
-        coefs[done : done + accepted] = trial[:accepted]
+        coefs[done : done + accepted, index] = solved[:accepted]
         done += accepted
-        beta = trial[min(accepted, len(batch) - 1)]
+        beta = np.zeros(columns.p)
+        beta[index] = solved[min(accepted, len(batch) - 1)]
         expected = _extrapolate(gradients, batch, levels[min(done + _BATCH, len(levels)) - 1])
         if accepted:
             forced[:] = False
         if accepted < len(batch):
             # While no level is accepted the set only grows, so the search must end.
             forced[index] |= not accepted
-            forced[_largest(np.abs(gradients[accepted]), bounds, violated[accepted], len(index))] = True
+            forced[_largest(np.abs(gradients[accepted]), bounds, outside[violated[accepted]], len(index))] = (
+                True
+            )
     return coefs
+
+
+def _sweeps(regression: Regression, weights: Weights, tolerance: float, start: Floats) -> Sweeps | None:
+    """The sparse solver, if the design has one. An exact fit on a small support needs the Gram solver."""
+    columns = regression.columns
+    if columns.gram is not None or (tolerance == 0 and np.count_nonzero(start) < _MAX_FACTORED_SUPPORT):
+        return None
+    stored = columns.design.sparse_columns()
+    return stored and Sweeps(regression, weights.l1, weights.l2, tolerance, stored)
 
 
 def solve(regression: Regression, weights: Weights, level: float, start: Floats | None = None) -> Floats:
@@ -156,17 +159,17 @@ def largest_level(regression: Regression, weights: Weights) -> float:
 
 def _working_set(expected: Floats, level: float, bounds: Floats, required: Mask) -> Ints:
     """The required columns, and those whose gradient is expected to come near its bound."""
-    near = ~required & np.isfinite(bounds)
-    near[near] = np.abs(expected[near]) >= 0.8 * level * bounds[near]
-    required[_largest(np.abs(expected), bounds, near, int(required.sum()))] = True
+    sizes = np.abs(expected)
+    near = np.flatnonzero((sizes / (_NEAR * max(level, 1e-150)) >= bounds) & ~required & np.isfinite(bounds))
+    required[_largest(sizes, bounds, near, int(required.sum()))] = True
     return np.flatnonzero(required)
 
 
-def _largest(gradient: Floats, bounds: Floats, among: Mask, most: int) -> Ints:
-    index, most = np.flatnonzero(among), max(most, _MIN_ENTRANTS)
-    if len(index) <= most:
-        return index
-    return index[np.argpartition(bounds[index] / np.maximum(gradient[index], 1e-150), most)[:most]]
+def _largest(sizes: Floats, bounds: Floats, among: Ints, most: int) -> Ints:
+    most = max(most, _MIN_ENTRANTS)
+    if len(among) <= most:
+        return among
+    return among[np.argpartition(bounds[among] / np.maximum(sizes[among], 1e-150), most)[:most]]
 
 
 def _extrapolate(gradients: Floats, levels: Floats, level: float) -> Floats:
@@ -178,10 +181,12 @@ def _extrapolate(gradients: Floats, levels: Floats, level: float) -> Floats:
 
 
 def _violations(
-    regression: Regression, coefs: Floats, gradients: Floats, levels: Floats, bounds: Floats, tolerance: float
-) -> Mask:
-    """Where a coefficient could not be zero, one row a level."""
+    regression: Regression, solved: Floats, index: Ints, gradients: Floats, levels: Floats, bounds: Floats
+) -> tuple[Ints, Mask]:
+    """Columns outside the working set that come near their bound, and at which levels they pass it."""
+    largest = np.maximum(gradients.max(axis=0), -gradients.min(axis=0))
+    largest[index] = 0
+    outside = np.flatnonzero(largest / max(levels[-1], 1e-150) > bounds)
     norms = np.sqrt(regression.columns.sq_norms)
-    rounding = ROUNDING * (regression.yty**0.5 + np.max(np.abs(coefs) @ norms)) * norms
-    with np.errstate(invalid="ignore"):  # A level of zero times an infinite bound is never violated.
-        return np.abs(gradients) - rounding > np.outer((1 + tolerance) * levels, bounds)
+    rounding = ROUNDING * (regression.yty**0.5 + np.max(np.abs(solved) @ norms[index])) * norms[outside]
+    return outside, np.abs(gradients[:, outside]) - rounding > np.outer(levels, bounds[outside])

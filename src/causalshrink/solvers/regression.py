@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,8 @@ class Columns:
         # A training set whose Gram matrix is known seldom needs its rows, so they are built on demand.
         self._design = design
         self.root, self.gram, self.projection = root, gram, projection
+        # The last columns gathered, and their Gram matrix. A working set is usually followed by a subset.
+        self._recent: tuple[Ints, Design, Floats] | None = None
         self.mass = float(root @ root)
         self.sq_norms = self.design.sq_norms if sq_norms is None else sq_norms
         self.n, self.p = len(root), len(self.sq_norms)
@@ -69,10 +72,26 @@ class Columns:
         return self.gram
 
     def gram_block(self, index: Ints) -> Floats:
-        """The Gram matrix of some columns."""
-        if self.gram is None:
-            return self.design.take(index).gram()
-        return self.gram.take(index, axis=0).take(index, axis=1)
+        """The Gram matrix of some columns, which the caller must not write to."""
+        if self.gram is not None:
+            return _block(self.gram, index)
+        recent = self._recent
+        if recent is None or (positions := _positions(index, recent[0])) is None:
+            design = self.design.take(index)
+            self._recent = index, design, design.gram()
+            return self._recent[2]
+        return _block(recent[2], positions)
+
+    def times(self, index: Ints, coefs: Floats) -> Floats:
+        """Some columns times a matrix with one row for each of them."""
+        recent = self._recent
+        positions = None if recent is None else _positions(index, recent[0])
+        design, positions = (
+            (self.design, index) if recent is None or positions is None else (recent[1], positions)
+        )
+        spread = np.zeros((coefs.shape[1], design.shape[1]))
+        spread[:, positions] = coefs.T
+        return fitted(design, spread)
 
     def training(
         self, rows: Ints, gram: Floats | None = None, sums: Floats | None = None
@@ -100,6 +119,18 @@ class Columns:
         return np.where((sq_norms > _CONSTANT * self.sq_norms) & (self.sq_norms > 0), sq_norms, 0.0)
 
 
+def _block(gram: Floats, index: Ints) -> Floats:
+    if len(index) == len(gram) and np.array_equal(index, np.arange(len(index))):
+        return gram
+    return gram.take(index, axis=0).take(index, axis=1)
+
+
+def _positions(index: Ints, among: Ints) -> Ints | None:
+    """Where the columns are in an increasing list of columns, or None if one is not found."""
+    positions = np.minimum(np.searchsorted(among, index), len(among) - 1)
+    return positions if len(among) and np.array_equal(among[positions], index) else None
+
+
 class Regression:
     """‖y − Xb‖² for a weighted, centred response y."""
 
@@ -107,6 +138,7 @@ class Regression:
         self.columns, self.y = columns, y
         self.yty = float(y @ y)
         self._xty = xty
+        self._last_gradients: tuple[Any, Floats] = None, np.empty(0)
 
     @property
     def xty(self) -> Floats:
@@ -141,18 +173,25 @@ class Regression:
             lambda block, y: np.square(y[:, None] - fitted(block, coefs)).sum(axis=0), self.y
         )
 
-    def gradients(self, coefs: Floats) -> Floats:
-        """X'(y − Xb), one row for each row b of `coefs`."""
-        if self.columns.gram is None:
-            return self.columns.design.rmatmul(self.residuals(coefs)).T
+    def gradients(self, coefs: Floats, index: Ints | None = None) -> Floats:
+        """X'(y − Xb), one row for each row b of `coefs`, which may hold only the columns `index`."""
         used = np.flatnonzero(coefs.any(axis=0))
-        return self.xty - coefs[:, used] @ self.columns.gram[used]
+        coefs, used = coefs[:, used], used if index is None else index[used]
+        if self.columns.gram is not None:
+            return self.xty - coefs @ self.columns.gram[used]
+        # A fit's last check is often the next fit's starting point.
+        key = used.tobytes(), coefs.tobytes(), len(coefs)
+        if self._last_gradients[0] != key:
+            residuals = self.columns.times(used, -coefs.T)
+            residuals += self.y[:, None]
+            self._last_gradients = key, self.columns.design.rmatmul(residuals).T
+        return self._last_gradients[1]
 
 
 def fitted(design: Design, coefs: Floats) -> Floats:
-    """Xb, one column for each row b of `coefs`, reading only the columns in use if they are few."""
+    """Xb, one column for each row b of `coefs`, reading only the columns in use if that is cheaper."""
     used = np.flatnonzero(coefs.any(axis=0))
-    if 8 * len(used) > design.shape[1]:
+    if design.gather_cost * len(used) > design.shape[1] * max(len(coefs) / 4, 1):
         return design.matmul(coefs.T)
     return design.take(used).matmul(coefs[:, used].T)
 

@@ -22,13 +22,15 @@ def sweep_columns(
     l1: Floats,
     l2: Floats,
     slack: Floats,
+    threshold: float,
     visit: Ints,
     beta: Floats,
     residual: Floats,
     state: Floats,
-    gradient: Floats,
 ) -> float:
-    """Update each column in `visit` once. Returns the largest violation met, in units of `slack`.
+    """Update each column in `visit` whose violation, in units of `slack`, exceeds `threshold`.
+
+    Returns the largest violation met.
 
     Row j of `right`, `cross` and `effect` holds column j of right, left'S and left'X. The rows of
     `state` are right @ b and left'(y − Xb). Empty `data` stands for all ones.
@@ -49,8 +51,8 @@ def sweep_columns(
         pull = slope + sq_norms[j] * beta[j]
         step = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / (sq_norms[j] + l2[j]) - beta[j]
         violation = abs(slope - l2[j] * beta[j] - np.sign(beta[j]) * l1[j]) if beta[j] else abs(slope) - l1[j]
-        gradient[j], worst = slope, max(worst, violation / slack[j])
-        if violation <= slack[j] / 4:
+        worst = max(worst, violation / slack[j])
+        if violation <= threshold * slack[j]:
             continue
         beta[j] += step
         if len(data):

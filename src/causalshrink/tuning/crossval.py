@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,10 +87,12 @@ class Validation:
         if self._fold is not None and fits and family.wants_gram(columns):
             # A training set's moments are the total less its own fold's, so one pass serves them all.
             vectors = np.column_stack([columns.root, regression.y])
-            grams, products = columns.design.map_rows(_FoldMoments(len(splits)), self._fold, vectors)
-            columns.gram, total = grams.sum(axis=0), products.sum(axis=0)
-            regression.remember_xty(total[:, 1])
-            self._moments = grams, total - products
+            grams, products = columns.design.map_rows(
+                partial(_fold_moments, len(splits)), self._fold, vectors
+            )
+            columns.gram = grams.sum(axis=0)
+            regression.remember_xty(products[:, :, 1].sum(axis=0))
+            self._moments = grams, products
 
     def curve(self, levels: Floats) -> Curve:
         """The mean held-out loss, with a standard error from the spread between splits."""
@@ -105,33 +108,34 @@ class Validation:
         own = self.family.holdout_losses(self.regression, self.splits, levels)
         if own is not None:
             return own
-        columns, y = self.regression.columns, self.regression.y
         with progress("Cross-validation", len(self.splits)) as bar:
 
-            def fit(k: int) -> tuple[Floats, Floats] | Floats:
-                fold = self._fit_fold(k, levels)
+            def losses(k: int) -> Floats:
+                fold = self._fold_losses(k, levels)
                 bar.update()
-                test = self.splits[k][1]
-                if self._moments is not None:
-                    return fold
-                aligned = np.zeros(len(test), dtype=int), y[test], columns.root[test]
-                return columns.design.rows(test).map_rows(_FoldLosses([fold]), *aligned)[0]
+                return fold
 
-            results: list[Any] = in_threads(fit, range(len(self.splits)))
-        if self._moments is None:
-            return np.array(results)
-        return columns.design.map_rows(_FoldLosses(results), self._fold, y, columns.root)
+            return np.array(in_threads(losses, range(len(self.splits))))
 
-    def _fit_fold(self, k: int, levels: Floats) -> tuple[Floats, Floats]:
-        """The path and intercepts on one training set."""
-        rows, whole = self.splits[k][0], self.regression.columns
+    def _fold_losses(self, k: int, levels: Floats) -> Floats:
+        """Fit the path on one training set, and sum its squared errors on the test set."""
+        (train, test), whole = self.splits[k], self.regression.columns
         if self._moments is None:
-            training, means, mean = self.regression.training(rows)
+            training, means, mean = self.regression.training(train)
         else:
-            grams, products = self._moments
-            training, means, mean = self.regression.training(rows, whole.gram - grams[k], products[k])
+            gram, products = (each[k] for each in self._moments)
+            training, means, mean = self.regression.training(
+                train, whole.gram - gram, self._moments[1].sum(axis=0) - products
+            )
         coefs = self.family.path(training, levels * (training.columns.mass / whole.mass))
-        return coefs, mean - coefs @ means
+        intercepts, y, root = mean - coefs @ means, self.regression.y[test], whole.root[test]
+        if self._moments is None:
+            return whole.design.rows(test).map_rows(partial(_squared_errors, coefs, intercepts), y, root)
+        fitted_root, fitted_y = (coefs @ products).T
+        losses = y @ y - 2 * fitted_y + np.einsum("ij,ij->i", coefs @ gram, coefs)
+        return np.maximum(
+            losses + intercepts * (intercepts * (root @ root) + 2 * (fitted_root - root @ y)), 0
+        )
 
 
 def _fold_of_each_row(splits: list[Split], n: int) -> Ints | None:
@@ -144,30 +148,20 @@ def _fold_of_each_row(splits: list[Split], n: int) -> Ints | None:
     return fold if fold.min() >= 0 else None
 
 
-@dataclass
-class _FoldMoments:
-    count: int
-
-    def __call__(self, block: Design, fold: Ints, vectors: Floats) -> tuple[Floats, Floats]:
-        p = block.shape[1]
-        grams, products = np.zeros((self.count, p, p)), np.zeros((self.count, p, vectors.shape[1]))
-        for k in np.unique(fold):
-            rows = np.flatnonzero(fold == k)
-            part = block.rows(rows)
-            grams[k], products[k] = part.gram(), part.rmatmul(vectors[rows])
-        return grams, products
+def _fold_moments(count: int, block: Design, fold: Ints, vectors: Floats) -> tuple[Floats, Floats]:
+    p = block.shape[1]
+    grams, products = np.zeros((count, p, p)), np.zeros((count, p, vectors.shape[1]))
+    for k in np.unique(fold):
+        rows = np.flatnonzero(fold == k)
+        part = block.rows(rows)
+        grams[k], products[k] = part.gram(), part.rmatmul(vectors[rows])
+    return grams, products
 
 
-@dataclass
-class _FoldLosses:
-    fits: list[tuple[Floats, Floats]]
-
-    def __call__(self, block: Design, fold: Ints, y: Floats, root: Floats) -> Floats:
-        losses = np.zeros((len(self.fits), len(self.fits[0][1])))
-        for k, (coefs, intercepts) in enumerate(self.fits):
-            members = np.flatnonzero(fold == k)
-            for rows in np.array_split(members, len(members) // 20_000 + 1):
-                part = block if len(rows) == len(fold) else block.rows(rows)
-                errors = fitted(part, coefs) + np.outer(root[rows], intercepts) - y[rows, None]
-                losses[k] += np.einsum("ij,ij->j", errors, errors)
-        return losses
+def _squared_errors(coefs: Floats, intercepts: Floats, block: Design, y: Floats, root: Floats) -> Floats:
+    losses = np.zeros(len(coefs))
+    for rows in np.array_split(np.arange(len(y)), len(y) // 20_000 + 1):
+        errors = fitted(block if len(rows) == len(y) else block.rows(rows), coefs)
+        errors += np.outer(root[rows], intercepts) - y[rows, None]
+        losses += np.einsum("ij,ij->j", errors, errors)
+    return losses

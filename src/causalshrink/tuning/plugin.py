@@ -13,7 +13,7 @@ from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import InputError, check_choice, check_count, check_number
 from causalshrink.solvers import lasso, sqrt_lasso
 from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
-from causalshrink.solvers.regression import Columns, Regression, fill_xty, fitted
+from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
 from causalshrink.tuning.loadings import cluster_loadings, simulated_bound
 from causalshrink.tuning.rule import Context, Fit, Rule
@@ -160,7 +160,9 @@ class Plugin(Rule):
         generator = context.generator() if self.bound == "simulated" and self.level is None else None
         while running := [iteration for iteration in iterations if iteration.fit is None]:
             residuals = np.column_stack([iteration.regression.y for iteration in running])
-            residuals -= fitted(columns.design, np.array([iteration.model for iteration in running]))
+            models = np.array([iteration.model for iteration in running])
+            used = np.flatnonzero(models.any(axis=0))
+            residuals -= columns.times(used, models[:, used].T)
             loadings = self.loadings(columns, residuals, context)
             for iteration, residual, psi in zip(running, residuals.T, loadings.T, strict=True):
                 level = self.formula_level(columns.n, int(iteration.penalised.sum()), context)
