@@ -150,7 +150,7 @@ def _ours(fit: Result, alpha: float) -> Model:
     offered = {"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments}
     covariance = fit.vcov_description
     if isinstance(fit, IVResult) and fit.inverted:
-        covariance += f", with intervals and p-values from the {fit.confidence_set(alpha).test} test"
+        covariance += f", with intervals and p-values from the {fit.robust_test} test"
     return Model(
         method=fit.method,
         outcome=fit.outcome,

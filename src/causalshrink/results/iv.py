@@ -35,6 +35,11 @@ class IVResult(RegressionResult):
     inverted: bool = False
     _tests: tuple[RobustTest, ...]
 
+    @property
+    def robust_test(self) -> str:
+        """The name of the test that `confidence_set` inverts by default."""
+        return self._tests[0].statistic.name
+
     def confidence_set(
         self, alpha: float = 0.05, *, treatment: str | None = None, test: str | None = None
     ) -> ConfidenceSet:

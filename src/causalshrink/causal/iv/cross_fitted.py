@@ -64,7 +64,7 @@ class CrossFitted:
             sample.partial("instruments", consume=False),
         )
         if not len(sample.controls):
-            check_enough(sample, np.count_nonzero(instruments.sq_norms))
+            check_enough(sample, int(np.count_nonzero(instruments.sq_norms)))
             return [
                 self._fit(sample.instruments, responses, instruments, each)
                 for each in crossing.splits(sample.n, self.context)

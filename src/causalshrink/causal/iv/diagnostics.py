@@ -13,7 +13,7 @@ WEAK_F = 10.0
 """Staiger and Stock's rule of thumb."""
 NOTABLE_BIAS = 0.5
 """A bias of this many standard errors takes a 95% interval's coverage down to 92%."""
-_THIN_ROWS = 10
+_THIN_ROWS, _FEW_CLUSTERS = 10, 20
 
 
 def rank_statistics(test: RobustTest) -> dict[str, float]:
@@ -26,8 +26,9 @@ def warn_if_unbounded(sample: Sample, test: RobustTest) -> bool:
     if test.bounded(0.05):
         return False
     what = "tell apart the effects of" if test.free else "bound the effect of"
+    few = ", or the clusters too few," if any(each.levels < _FEW_CLUSTERS for each in sample.clusters) else ""
     warn(
-        f"The instruments are too weak to {what} {listing(sample.treatment.names)}: the 95% "
+        f"The instruments are too weak{few} to {what} {listing(sample.treatment.names)}: the 95% "
         f"{test.statistic.name} set is unbounded. Report confidence_set(), not the estimate.",
         WeakInstrumentWarning,
     )

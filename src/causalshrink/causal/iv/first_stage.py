@@ -83,7 +83,8 @@ def first_stage_result(
         for treatment, own in zip(treatments, instruments, strict=True)
         for name in own
     ]
-    fields = result_fields(sample, names, estimates, variance) | {"outcome": listing(treatments)}
+    fields = result_fields(sample, names, estimates, variance)
+    fields["outcome"] = listing(treatments)
     return Result(method="First stage", **fields, statistics=dict(statistics), notes=notes)
 
 
@@ -104,7 +105,7 @@ def _uncorrected(stages: Stages, whitener: Floats, vcov: str | None) -> Covarian
     sample, residuals = stages.sample, stages.joint.residuals[:, 1:]
     n, clusters, size = sample.n, sample.clusters, residuals.shape[1] * stages.count
     if vcov == "iid":
-        matrix = np.kron(residuals.T @ residuals / stages.df, whitener @ whitener.T)
+        matrix: Floats = np.kron(residuals.T @ residuals / stages.df, whitener @ whitener.T)
         return Covariance(matrix, np.full(size, float(stages.df)), "iid", "iid (classical)")
     norms = np.maximum(np.linalg.norm(residuals, axis=0), 1e-16 * np.linalg.norm(stages.d, axis=0))
     blocks = whitener @ score_variances(*stages.orthonormal, residuals / norms, clusters) @ whitener.T

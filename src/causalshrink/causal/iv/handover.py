@@ -31,7 +31,8 @@ class IVWorkings(Workings):
 
     def sensitivity(self, factors: Sequence[float]) -> list[tuple[str, int, Floats, Floats, Floats]]:
         """As for any lasso, with NaN at a penalty that selects too few instruments."""
-        rows, count = {}, len(self.terms)
+        rows: dict[str, tuple[str, int, Floats, Floats, Floats]] = {}
+        count = len(self.terms)
         for factor in factors:
             try:
                 rows |= {row[0]: row for row in super().sensitivity([factor])}

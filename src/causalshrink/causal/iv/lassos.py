@@ -63,7 +63,7 @@ class Lassos:
         """Select among the sample's controls, if it has any, and among its instruments if asked."""
         check_identified(sample, sample.d)
         controls, instruments = sample.partial("controls"), sample.partial("instruments", consume=False)
-        check_enough(sample, np.count_nonzero(instruments.sq_norms))
+        check_enough(sample, int(np.count_nonzero(instruments.sq_norms)))
         lassos, root, count = (
             cls(sample, controls, instruments, post),
             sample.projection.root,

@@ -173,7 +173,7 @@ def _one_way(sample: Sample, method: str) -> Factor | None:
 def _level(sample: Sample, columns: Columns, rule: Rule | None, random_state: int) -> tuple[float, str]:
     """λ and how it was chosen. Several treatments share the geometric mean of their own."""
     count, context = (
-        np.count_nonzero(columns.sq_norms),
+        int(np.count_nonzero(columns.sq_norms)),
         sample.context(random_state, sample.outcome.values[:, 0]),
     )
     check_enough(sample, count)

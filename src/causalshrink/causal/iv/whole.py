@@ -23,7 +23,8 @@ class WholeControls(Sample):
     def of(cls, sample: Sample) -> WholeControls:
         """The same rows and roles, with the controls moved."""
         roles = {field.name: getattr(sample, field.name) for field in fields(Sample)}
-        return cls(**roles | {"controls": Block.empty(sample.n)}, included=sample.controls)
+        roles["controls"] = Block.empty(sample.n)
+        return cls(**roles, included=sample.controls)
 
     @cached_property
     def projection(self) -> Projection:
