@@ -118,7 +118,9 @@ def test_the_users_arrays_are_left_alone_and_not_kept(order):
 
 
 def test_paths_do_not_import_scikit_learn():
-    code = "import sys, causalshrink as cs; cs.lasso_path([[0], [1], [3]], [1, 2, 2]); print('sklearn' in sys.modules)"
+    code = (
+        "import sys, causalshrink as cs; cs.lasso_path([[0], [1]], [1, 2]); print('sklearn' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,26 +30,22 @@ from causalshrink.tuning.rule import Context, Fit, Fixed, Rule
 _SHOWN = 30
 
 
+@dataclass(repr=False, eq=False)
 class Predictor(BaseEstimator, ABC):
-    """A penalised linear index. A subclass gives its `_family`, and may replace the other hooks."""
+    """A penalised linear index. A subclass gives its `_family`, and may replace the other hooks.
+
+    Parameters are dataclass fields, which give each subclass the explicit signature that scikit-learn reads.
+    """
 
     _title: ClassVar[str]
     _loss_name: ClassVar[str] = "mean squared error"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.formula = formula
-        self.random_state = random_state
+    penalty: Penalty = "cv"
+    _: KW_ONLY
+    standardize: bool = True
+    penalty_factor: Any = None
+    formula: str | None = None
+    random_state: int = 0
 
     @abstractmethod
     def _family(self, problem: Problem, **options: Any) -> Family:

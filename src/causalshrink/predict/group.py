@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from causalshrink.predict.mixing import Mixing
 from causalshrink.predict.problem import Problem
 from causalshrink.sample.groups import read_groups
 from causalshrink.solvers.family import Family
-from causalshrink.tuning.names import Penalty
 from causalshrink.tuning.rule import Fit
 
 
@@ -37,6 +37,7 @@ class _Grouped(Regressor):
         return [("Groups", count + chosen), *super()._facts()]
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class GroupLasso(_Grouped):
     """The group lasso: minimise RSS + λ Σ_g √p_g ‖(fⱼsⱼbⱼ) for j in g‖₂, for groups of p_g columns.
 
@@ -55,30 +56,14 @@ class GroupLasso(_Grouped):
 
     _title = "Group lasso"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        groups: Any = None,
-        hierarchy: Any = False,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.groups, self.hierarchy = groups, hierarchy
+    groups: Any = None
+    hierarchy: Any = False
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         return self._mixed(0.0, problem, options)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class SparseGroupLasso(_Grouped, Mixing):
     """Minimise RSS + λ (α ‖u‖₁ + (1 − α) Σ_g √p_g ‖u_g‖₂), with uⱼ = fⱼsⱼbⱼ.
 
@@ -92,24 +77,5 @@ class SparseGroupLasso(_Grouped, Mixing):
 
     _title = "Sparse group lasso"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        l1_ratio: Any = 0.5,
-        groups: Any = None,
-        hierarchy: Any = False,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            l1_ratio=l1_ratio,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.groups, self.hierarchy = groups, hierarchy
+    groups: Any = None
+    hierarchy: Any = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,12 +18,38 @@ from causalshrink.solvers.family import ElasticNetFamily, Family
 from causalshrink.solvers.hierarchy import HierarchicalLasso
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.ridge_family import RidgeFamily
-from causalshrink.tuning.names import Penalty
 from causalshrink.tuning.plugin import Plugin
 from causalshrink.tuning.rule import Context, Fit, Rule
 
 
-class Lasso(Regressor):
+@dataclass(repr=False, eq=False, kw_only=True)
+class Selector(Regressor):
+    """A lasso-like predictor, which has a plug-in rule and can refit the columns that it selects."""
+
+    _shape: ClassVar[type[ElasticNetFamily]] = ElasticNetFamily
+
+    post: bool = False
+
+    def _family(self, problem: Problem, **options: Any) -> Family:
+        check_choice("post", self.post, [True, False])
+        return self._shape(post=self.post, **options)
+
+    def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
+        if not isinstance(rule, Plugin):
+            return super()._tune(problem, rule, context)
+        family = self._family(problem, **self._options(problem))
+        return family, plugin_fit(rule, family, problem.regression, context)
+
+    def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
+        coefs = refit(problem, fit) if self.post else fit.coefs
+        return coefs, float(problem.intercepts(coefs))
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("Refit", "least squares on the selected columns")] if self.post else []
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class Lasso(Selector):
     """The lasso: minimise RSS + λ Σ fⱼ |sⱼbⱼ|, with an unpenalised intercept.
 
     Parameters
@@ -57,39 +83,13 @@ class Lasso(Regressor):
     """
 
     _title = "Lasso"
-    _shape: ClassVar[type[ElasticNetFamily]] = ElasticNetFamily
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        post: bool = False,
-        hierarchy: Any = False,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.post, self.hierarchy = post, hierarchy
+    hierarchy: Any = False
 
     def _family(self, problem: Problem, **options: Any) -> Family:
-        check_choice("post", self.post, [True, False])
-        if parents := problem.hierarchy(self.hierarchy, self.formula, options["factors"]):
-            return HierarchicalLasso(hierarchy=parents, post=self.post, **options)
-        return self._shape(post=self.post, **options)
-
-    def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:
-        if not isinstance(rule, Plugin):
-            return super()._tune(problem, rule, context)
-        family = self._family(problem, **self._options(problem))
-        return family, plugin_fit(rule, family, problem.regression, context)
+        plain = super()._family(problem, **options)
+        parents = problem.hierarchy(self.hierarchy, self.formula, options["factors"])
+        return HierarchicalLasso(hierarchy=parents, post=self.post, **options) if parents else plain
 
     def _finish(self, problem: Problem, family: Family, fit: Fit) -> tuple[Floats, float]:
         if isinstance(family, HierarchicalLasso) and fit.loadings is not None:
@@ -97,11 +97,7 @@ class Lasso(Regressor):
             loaded = replace(family, factors=fit.loadings, standardize=False)
             support = family.hierarchy.closure(fit.support, problem.regression.columns)
             fit = replace(fit, coefs=loaded.solve(problem.regression, fit.level), support=support)
-        coefs = refit(problem, fit) if self.post else fit.coefs
-        return coefs, float(problem.intercepts(coefs))
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("Refit", "least squares on the selected columns")] if self.post else []
+        return super()._finish(problem, family, fit)
 
 
 def plugin_fit(rule: Plugin, family: Family, regression: Regression, context: Context) -> Fit:

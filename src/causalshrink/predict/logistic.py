@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.logit_family import LogitFamily, best_intercept, maximum_likelihood
 from causalshrink.tuning.logit_plugin import for_logit
-from causalshrink.tuning.names import Penalty
 from causalshrink.tuning.rule import Context, Fit, Rule
 
 # Log-odds this large mean a probability within 1e-8 of certainty.
@@ -99,6 +98,7 @@ class Classifier(ClassifierMixin, Predictor):
         return tags
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class LogisticLasso(Classifier):
     """The logit lasso: minimise deviance + λ Σ fⱼ |sⱼbⱼ|, where the deviance is −2 log-likelihood.
 
@@ -115,24 +115,7 @@ class LogisticLasso(Classifier):
 
     _title = "Logit lasso"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        post: bool = False,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.post = post
+    post: bool = False
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         check_choice("post", self.post, [True, False])

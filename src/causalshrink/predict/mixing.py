@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,33 +12,16 @@ from causalshrink.errors import InputError, check_choice
 from causalshrink.predict.base import Predictor
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers.family import Family
-from causalshrink.tuning.names import Penalty
 from causalshrink.tuning.rule import Context, Fit, Rule
 
 _L1_RATIOS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class Mixing(Predictor):
     """Given several values of `l1_ratio`, the rule chooses one together with the penalty."""
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        l1_ratio: Any = 0.5,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.l1_ratio = l1_ratio
+    l1_ratio: Any = 0.5
 
     @abstractmethod
     def _mixed(self, ratio: float, problem: Problem, options: dict[str, Any]) -> Family:

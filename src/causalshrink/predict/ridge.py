@@ -38,6 +38,7 @@ class _RecordingFamily(RidgeFamily):
         return spectrum
 
 
+@dataclass(repr=False, eq=False)
 class Ridge(Regressor):
     """Ridge regression: minimise RSS + λ Σ fⱼ (sⱼbⱼ)², with an unpenalised intercept.
 
@@ -59,22 +60,7 @@ class Ridge(Regressor):
 
     _title = "Ridge"
 
-    def __init__(
-        self,
-        penalty: Penalty = "auto",
-        *,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
+    penalty: Penalty = "auto"
 
     def _family(self, problem: Problem, **options: Any) -> _RecordingFamily:
         return _RecordingFamily(n=len(problem.y), **options)

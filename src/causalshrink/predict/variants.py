@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from causalshrink.errors import InputError, check_choice, check_number
 from causalshrink.predict.base import Regressor
-from causalshrink.predict.lasso import Lasso, plugin_fit
+from causalshrink.predict.lasso import Selector, plugin_fit
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers import dantzig
 from causalshrink.solvers.adaptive import AdaptiveFamily
@@ -24,27 +24,11 @@ from causalshrink.tuning.plugin import Plugin
 from causalshrink.tuning.rule import Context, Fit, Rule
 
 
-class _PluginLasso(Lasso):
+@dataclass(repr=False, eq=False)
+class _PluginLasso(Selector):
     """A lasso-like predictor whose automatic rule is the plug-in rule."""
 
-    def __init__(
-        self,
-        penalty: Penalty = "auto",
-        *,
-        post: bool = False,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            post=post,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
+    penalty: Penalty = "auto"
 
     def _automatic(self, problem: Problem, context: Context) -> Rule:
         return Plugin()
@@ -55,8 +39,8 @@ class SqrtLasso(_PluginLasso):
 
     Its plug-in penalty, λ = c √n Φ⁻¹(1 − γ/(2p)), needs no estimate of the noise (Belloni,
     Chernozhukov and Wang 2011). Robust and cluster loadings are the lasso's divided by √(RSS/n), and
-    never less than sⱼ. The parameters and attributes are those of `Lasso`; the default penalty,
-    "auto", is the plug-in rule.
+    never less than sⱼ. The parameters and attributes are those of `Lasso`, without `hierarchy`; the
+    default penalty, "auto", is the plug-in rule.
     """
 
     _title = "Square-root lasso"
@@ -68,7 +52,7 @@ class Dantzig(_PluginLasso):
 
     The lasso at the same λ meets the same constraints, so the default, the plug-in rule, borrows its
     level and loadings. `post=True` gives the Gauss–Dantzig selector of Candès and Tao (2007). The parameters
-    and attributes are those of `Lasso`.
+    and attributes are those of `SqrtLasso`.
     """
 
     _title = "Dantzig selector"
@@ -88,7 +72,8 @@ class Lars(Regressor):
     """Least angle regression, stopped where every active column has 2 |xⱼ'(y − Xb)| = λ fⱼsⱼ.
 
     It equals the lasso at the same λ until a coefficient first crosses zero; the lasso then drops that
-    column and LARS does not. The parameters and attributes are those of `Lasso`, without `post`.
+    column and LARS does not. The parameters and attributes are those of `Lasso`, without `post`
+    and `hierarchy`.
     """
 
     _title = "Least angle regression"
@@ -97,6 +82,7 @@ class Lars(Regressor):
         return LarsFamily(**options)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class SCAD(Regressor):
     """Least squares with Fan and Li's (2001) smoothly clipped absolute deviation penalty.
 
@@ -112,29 +98,13 @@ class SCAD(Regressor):
 
     _title = "SCAD"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        a: float = 3.7,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.a = a
+    a: float = 3.7
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         return ScadFamily(a=check_number("a", self.a, 2, strict=True), **options)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class AdaptiveLasso(Regressor):
     """The adaptive lasso of Zou (2006): minimise RSS + λ Σ fⱼ |sⱼbⱼ| / |sⱼcⱼ|^γ for a pilot estimate c.
 
@@ -154,26 +124,8 @@ class AdaptiveLasso(Regressor):
 
     _title = "Adaptive lasso"
 
-    def __init__(
-        self,
-        penalty: Penalty = "cv",
-        *,
-        pilot: str = "auto",
-        gamma: float = 1.0,
-        standardize: bool = True,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            formula=formula,
-            random_state=random_state,
-        )
-        self.pilot = pilot
-        self.gamma = gamma
+    pilot: str = "auto"
+    gamma: float = 1.0
 
     def _family(self, problem: Problem, **options: Any) -> Family:
         context = problem.ordered(problem.sample.context(self.random_state))
