@@ -75,7 +75,7 @@ def path_field(make, peers):
         ),
         "adelie": partial(
             external.adelie,
-            f"ad.grpnet(ad.matrix.standardize({matrix}, lazy={sparse.issparse(x)}), ad.glm.gaussian(y), "
+            f"ad.grpnet(ad.matrix.standardize({matrix}), ad.glm.gaussian(y), "
             "lmda_path=alphas, early_exit=False, progress_bar=False)",
             "fit.betas.toarray() / sd",
             x,

@@ -9,7 +9,6 @@ import numpy as np
 from causalshrink.causal.handover import final_model
 from causalshrink.causal.stage import equation_fields
 from causalshrink.causal.targets import Regress, Targets
-from causalshrink.causal.underselection import MATERIAL_SHIFT
 from causalshrink.causal.workings import Refit, Workings
 from causalshrink.errors import listing
 from causalshrink.inference.equation import Equation
@@ -40,19 +39,15 @@ def selected_effects(
 
     equations = targets.equations(regress)
     published = result(targets, equations)
-    wider, suspects = targets.widened() if guard else (targets, [])
-    if not suspects:
+    wider, changed = targets.guarded(np.sqrt(np.diag(published._covariance))) if guard else (targets, [])
+    if not changed:
         return published
-    lassos, moved, errors = list(targets.treatment_lassos), [], np.sqrt(np.diag(published._covariance))
-    for j, equation in zip(suspects, wider.equations(regress, suspects), strict=True):
-        if abs(equation.estimates[0] - equations[j].estimates[0]) > MATERIAL_SHIFT * errors[j]:
-            equations[j], lassos[j] = equation, wider.treatment_lassos[j]
-            moved.append(sample.treatment.names[j])
-    if not moved:
-        return published
+    for j, equation in zip(changed, wider.equations(regress, changed), strict=True):
+        equations[j] = equation
+    moved = [sample.treatment.names[j] for j in changed]
     note = (
         f"The plug-in rule left out controls that matter, so the lasso of {listing(moved)} was refitted at a "
         "lower penalty. penalty=Plugin() gives the published procedure, shown above for comparison."
     )
-    guarded = result(replace(targets, treatment_lassos=lassos), equations)
+    guarded = result(wider, equations)
     return replace(guarded, published=replace(published, _workings=None), notes=(note,))

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.arrays import Ints
+from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.ols import full_regression
 from causalshrink.causal.selection import Selection, select, union
 from causalshrink.causal.stage import check_identified, check_not_spanned
-from causalshrink.causal.underselection import signal_left, widened
+from causalshrink.causal.underselection import guard
 from causalshrink.causal.workings import Refit
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
@@ -90,16 +90,18 @@ class Targets:
         for k, (j, pair, chosen) in enumerate(zip(targets, pairs, unions, strict=True)):
             positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + k])
             own = triangle([[factor[:, positions]]]) if len(unions) > 1 else factor
-            span = Span(design, responses[:, [0, 1 + k]], positions[:-2], own)
-            span.columns = chosen[np.isin(positions[:-2], span.columns)]
+            span = Span(design, responses[:, [0, 1 + k]], chosen, own, held=used)
             check_identified(sample, span.residuals[:, 1:], [j], span, self.names)
             equations.append(regress(sample.projection, span, *pair))
         return equations
 
-    def widened(self) -> tuple[Targets, list[int]]:
-        """These lassos with a lower penalty for each treatment that may be under-selected, and which."""
-        pairs = zip(self.outcome_lassos, self.treatment_lassos, strict=True)
-        lassos = [widened(pair[1], max(map(signal_left, pair)), self.sample) for pair in pairs]
+    def guarded(self, errors: Floats) -> tuple[Targets, list[int]]:
+        """These lassos with a lower penalty for each treatment that is under-selected, and which those are.
+
+        `errors` holds the estimates' standard errors, against which a change is judged.
+        """
+        pairs = zip(self.outcome_lassos, self.treatment_lassos, errors, strict=True)
+        lassos = [guard(*each, self.sample) for each in pairs]
         changed = [j for j, lasso in enumerate(lassos) if lasso is not self.treatment_lassos[j]]
         return replace(self, treatment_lassos=lassos), changed
 

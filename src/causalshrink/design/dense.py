@@ -45,13 +45,14 @@ def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats
 
 
 @njit(cache=True, nogil=True)
-def _gather(values: Floats, columns: Ints, out: Floats) -> None:
+def _gather(values: Floats, columns: Ints, left: Floats, shift: Floats, out: Floats) -> None:
     # A few rows at a time, so that both the rows read and the columns written stay in the cache.
     for start in range(0, len(values), 16):
-        stop = start + 16 if start + 16 < len(values) else len(values)
+        rows, scales = values[start : start + 16], left[start : start + 16]
         for k in range(len(columns)):
-            for i in range(start, stop):
-                out[k, i] = values[i, columns[k]]
+            target, j, centre = out[k, start : start + 16], columns[k], shift[k]
+            for i in range(len(rows)):
+                target[i] = rows[i, j] - scales[i] * centre
 
 
 def read_only(values: Floats) -> Floats:
@@ -102,9 +103,7 @@ class DenseDesign(LocalDesign):
     def weighted_squares(self, weights: Floats) -> Floats:
         if weights.shape[1] > 4:
             return sum(np.square(block).T @ weights[rows] for rows, block in self.chunks())  # type: ignore[return-value]
-        if self.implicit:
-            return self._shifted_sums(self.left[:, 0], self.right[0], weights)[1].T
-        return self._shifted_sums(np.zeros(self.shape[0]), np.zeros(self.shape[1]), weights)[1].T
+        return self._shifted_sums(*self._direction(), weights)[1].T
 
     def group_squares(self, vectors: Floats, groups: Factor) -> Floats:
         n, p = self.shape
@@ -140,17 +139,30 @@ class DenseDesign(LocalDesign):
             return (self.left.T @ self.left) @ self.right
         return self.left.T @ self.values
 
-    def _take_values(self, columns: Ints) -> Floats:
-        if not self.values.flags.c_contiguous:
-            return self.values.T[columns].T
-        out = np.empty((len(columns), self.shape[0]))
-        _gather(read_only(self.values), columns.astype(np.uint64), out)
-        return out.T
-
     def take(self, columns: Ints) -> DenseDesign:
-        taken = super().take(np.arange(self.shape[1])[columns])
-        taken._centred = self._centred
-        return taken
+        if self._is_everything(columns):
+            return self
+        norms = None if self._sq_norms is None else self._sq_norms[columns]
+        left, shift = self._direction()
+        if self.values.flags.c_contiguous:
+            out = np.empty((len(columns), self.shape[0]))
+            arrays = self.values, np.arange(self.shape[1], dtype=np.uint64)[columns], left, shift[columns]
+            _gather(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
+        else:
+            out = self.values.T[columns]
+            if self.implicit:
+                out -= shift[columns, None] * left
+        return DenseDesign(out.T, sq_norms=norms)
+
+    def _direction(self) -> tuple[Floats, Floats]:
+        """The two vectors whose outer product is subtracted; zeros if nothing is."""
+        if self.implicit:
+            return self.left[:, 0], self.right[0]
+        return np.zeros(self.shape[0]), np.zeros(self.shape[1])
+
+    def _subtracted(self, block: Floats, rows: slice) -> Floats:
+        out = np.multiply(self.left[rows], self.right, out=np.empty_like(block))
+        return np.subtract(block, out, out=out)
 
     def rows(self, index: Ints) -> DenseDesign:
         values = self.values[index] if self.values.flags.c_contiguous else self.values.T.take(index, 1).T

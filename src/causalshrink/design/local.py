@@ -48,9 +48,6 @@ class LocalDesign(Design):
         self._sq_norms = sq_norms
 
     @abstractmethod
-    def _take_values(self, columns: Ints) -> Matrix: ...
-
-    @abstractmethod
     def _values_gram(self) -> Floats: ...
 
     @abstractmethod
@@ -93,7 +90,7 @@ class LocalDesign(Design):
     def rmatmul(self, vectors: Matrix) -> Matrix:
         product = self._values_transposed_times(vectors)
         if self.implicit:
-            product = product - self.right.T @ (self.left.T @ vectors)
+            product = (product.T - (vectors.T @ self.left) @ self.right).T
         return product
 
     def gram_product(self, coefs: Floats, used: Mask | None = None) -> Floats:
@@ -122,7 +119,10 @@ class LocalDesign(Design):
         for start in range(0, max(n, 1), step):
             rows = slice(start, start + step)
             block = dense(self._by_row[rows] if step < n else self.values)
-            yield rows, (block - self.left[rows] @ self.right if self.implicit else block)
+            yield rows, (self._subtracted(block, rows) if self.implicit else block)
+
+    def _subtracted(self, block: Floats, rows: slice) -> Floats:
+        return block - self.left[rows] @ self.right
 
     def to_dense(self) -> Floats:
         n, p = self.shape
@@ -160,11 +160,8 @@ class LocalDesign(Design):
             for rows in chunks
         ]
 
-    def take(self, columns: Ints) -> Self:
-        norms = None if self._sq_norms is None else self._sq_norms[columns]
-        if len(columns) == self.shape[1] and np.array_equal(columns, np.arange(len(columns))):
-            return self
-        return type(self)(self._take_values(columns), self.left, self.right[:, columns], norms)
+    def _is_everything(self, columns: Ints) -> bool:
+        return len(columns) == self.shape[1] and np.array_equal(columns, np.arange(len(columns)))
 
     def rows(self, index: Ints) -> Self:
         return type(self)(self.values[index], self.left[index], self.right)

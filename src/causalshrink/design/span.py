@@ -14,6 +14,7 @@ class Span:
     """The regression of responses on chosen columns, by a rank-revealing QR factorisation.
 
     `factor` may give the R factor of [chosen columns, responses] where the caller already has it.
+    If `design` was itself taken from a wider one, `held` lists the columns it holds, in increasing order.
 
     Attributes
     ----------
@@ -25,10 +26,15 @@ class Span:
     """
 
     def __init__(
-        self, design: Design, responses: Floats, columns: Ints | None = None, factor: Floats | None = None
+        self,
+        design: Design,
+        responses: Floats,
+        columns: Ints | None = None,
+        factor: Floats | None = None,
+        held: Ints | None = None,
     ) -> None:
         chosen = np.arange(design.shape[1]) if columns is None else columns
-        design = design.take(chosen)
+        design = design.take(chosen if held is None else np.searchsorted(held, chosen))
         if factor is None:
             factor = design.compress(responses)[0]
         norms = np.sqrt(design.sq_norms)

@@ -147,8 +147,11 @@ class SparseDesign(LocalDesign):
         extended = np.block([[matrix, mixed.T], [mixed, -(self.right @ mixed.T)]])
         return _forms(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data, extended)
 
-    def _take_values(self, columns: Ints) -> Matrix:
-        return self._by_column[:, columns]
+    def take(self, columns: Ints) -> SparseDesign:
+        if self._is_everything(columns):
+            return self
+        norms = None if self._sq_norms is None else self._sq_norms[columns]
+        return SparseDesign(self._by_column[:, columns], self.left, self.right[:, columns], norms)
 
     def sparse_columns(self) -> tuple[Matrix, Floats, Floats] | None:
         if self.left.shape[1] > _MAX_SWEPT_RANK:

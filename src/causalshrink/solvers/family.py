@@ -148,11 +148,14 @@ def least_squares_many(regressions: list[Regression], support: Ints) -> Floats:
     coefs = np.zeros((len(regressions), columns.p))
     if not len(support):
         return coefs
-    norms = np.sqrt(columns.sq_norms[support])
-    factor, pivots, rank, _ = lapack.dpstrf(columns.gram_block(support) / np.outer(norms, norms), tol=1e-13)
-    kept, norms = support[pivots[:rank] - 1], norms[pivots[:rank] - 1]
-    products = np.array([regression.xty[kept] / norms for regression in regressions])
-    coefs[:, kept] = lapack.dpotrs(factor[:rank, :rank], products.T)[0].T / norms
+    gram, norms = columns.gram_block(support), np.sqrt(columns.sq_norms[support])
+    factor, failed = lapack.dpotrf(gram.T)
+    if failed or np.any(np.diagonal(factor) < 1e-5 * norms):
+        factor, pivots, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-13)
+        kept = pivots[:rank] - 1
+        factor, support = factor[:rank, :rank] * norms[kept], support[kept]
+    products = np.array([regression.xty[support] for regression in regressions])
+    coefs[:, support] = lapack.dpotrs(factor, products.T)[0].T
     return coefs
 
 

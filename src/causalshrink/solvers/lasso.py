@@ -17,11 +17,10 @@ PATH_TOLERANCE = 9e-4
 """On a path, the largest optimality violation allowed, as a share of the column's own penalty."""
 
 _MAX_ROUNDS = 20_000
-_BATCH = 12
+_BATCH = 14
 _MIN_ENTRANTS = 150
 _MAX_WHOLE_GRAM = 1500
 _MAX_FACTORED_SUPPORT = 500
-_NEAR = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +105,16 @@ def solve_path(
     while done < len(levels):
         batch = levels[done : done + _BATCH]
         forced[solver.support] = True
-        index = _working_set(expected, batch[-1], bounds, forced | (beta != 0))
+        # A spare column costs a sweep little but a Gram block much; a missed one costs the batch a second pass.
+        near, room = (0.8, columns.p) if sweeps else (0.8 - 0.015 * len(batch), 35 * len(batch))
+        index = _working_set(expected, near * batch[-1], bounds, forced | (beta != 0), room)
         solved = sweeps.solve(index, batch, beta) if sweeps else None
         if solved is None:
             if sweeps and len(index) > MAX_GRAM_SUPPORT:
                 raise not_converged(batch[0])
             sweeps, solved = None, solver.solve(index, batch, beta)
         # One product checks the whole batch of levels on every column.
-        gradients = regression.gradients(solved, index)
+        gradients = sweeps.gradients() if sweeps else regression.gradients(solved, index)
         outside, violated = _violations(regression, solved, index, gradients, batch, (1 + tolerance) * bounds)
         accepted = int(np.argmax(np.append(violated.any(axis=1), True)))
         coefs[done : done + accepted, index] = solved[:accepted]
@@ -157,11 +158,11 @@ def largest_level(regression: Regression, weights: Weights) -> float:
     return float(np.max(2 * np.abs(gradient[penalised]) / weights.l1[penalised], initial=0.0))
 
 
-def _working_set(expected: Floats, level: float, bounds: Floats, required: Mask) -> Ints:
-    """The required columns, and those whose gradient is expected to come near its bound."""
+def _working_set(expected: Floats, level: float, bounds: Floats, required: Mask, room: int) -> Ints:
+    """The required columns, and those whose gradient is expected to pass its bound at `level`."""
     sizes = np.abs(expected)
-    near = np.flatnonzero((sizes / (_NEAR * max(level, 1e-150)) >= bounds) & ~required & np.isfinite(bounds))
-    required[_largest(sizes, bounds, near, int(required.sum()))] = True
+    near = np.flatnonzero((sizes / max(level, 1e-150) >= bounds) & ~required & np.isfinite(bounds))
+    required[_largest(sizes, bounds, near, max(int(required.sum()), room))] = True
     return np.flatnonzero(required)
 
 

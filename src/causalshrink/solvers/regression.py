@@ -14,6 +14,7 @@ from causalshrink.design.projection import Projection
 
 # What is left of a column that is constant in a subset of rows is rounding error of about this size.
 _CONSTANT = 1e-11
+_MAX_GATHERED_SHARE, _MAX_HELD_CELLS = 0.3, 2e7
 
 
 class Columns:
@@ -39,8 +40,7 @@ class Columns:
         # A training set whose Gram matrix is known seldom needs its rows, so they are built on demand.
         self._design = design
         self.root, self.gram, self.projection = root, gram, projection
-        # The last columns gathered, and their Gram matrix. A working set is usually followed by a subset.
-        self._recent: tuple[Ints, Design, Floats] | None = None
+        self._recent: tuple[Ints, Columns | None] = np.arange(0), None
         self.mass = float(root @ root)
         self.sq_norms = self.design.sq_norms if sq_norms is None else sq_norms
         self.n, self.p = len(root), len(self.sq_norms)
@@ -75,23 +75,28 @@ class Columns:
         """The Gram matrix of some columns, which the caller must not write to."""
         if self.gram is not None:
             return _block(self.gram, index)
-        recent = self._recent
-        if recent is None or (positions := _positions(index, recent[0])) is None:
-            design = self.design.take(index)
-            self._recent = index, design, design.gram()
-            return self._recent[2]
-        return _block(recent[2], positions)
+        recent, positions = self._gathered(index)
+        return _block(recent.full_gram(), positions)
 
     def times(self, index: Ints, coefs: Floats) -> Floats:
         """Some columns times a matrix with one row for each of them."""
-        recent = self._recent
-        positions = None if recent is None else _positions(index, recent[0])
-        design, positions = (
-            (self.design, index) if recent is None or positions is None else (recent[1], positions)
+        recent, positions = (
+            self._gathered(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self, index)
         )
-        spread = np.zeros((coefs.shape[1], design.shape[1]))
+        spread = np.zeros((coefs.shape[1], recent.p))
         spread[:, positions] = coefs.T
-        return fitted(design, spread)
+        return fitted(recent.design, spread)
+
+    def _gathered(self, index: Ints) -> tuple[Columns, Ints]:
+        """Columns that include the given ones, and where those are. A set is usually followed by a subset."""
+        held, recent = self._recent
+        positions = np.minimum(np.searchsorted(held, index), len(held) - 1)
+        if recent is not None and len(held) and np.array_equal(held[positions], index):
+            return recent, positions
+        recent = Columns(self.design.take(index), self.root, self.sq_norms[index])
+        # Holding on to a large copy would cost more memory than it saves time.
+        self._recent = (index, recent) if self.n * len(index) <= _MAX_HELD_CELLS else (index, None)
+        return recent, np.arange(len(index))
 
     def training(
         self, rows: Ints, gram: Floats | None = None, sums: Floats | None = None
@@ -123,12 +128,6 @@ def _block(gram: Floats, index: Ints) -> Floats:
     if len(index) == len(gram) and np.array_equal(index, np.arange(len(index))):
         return gram
     return gram.take(index, axis=0).take(index, axis=1)
-
-
-def _positions(index: Ints, among: Ints) -> Ints | None:
-    """Where the columns are in an increasing list of columns, or None if one is not found."""
-    positions = np.minimum(np.searchsorted(among, index), len(among) - 1)
-    return positions if len(among) and np.array_equal(among[positions], index) else None
 
 
 class Regression:

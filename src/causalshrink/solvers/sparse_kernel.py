@@ -10,7 +10,8 @@ from numba import njit
 from causalshrink.arrays import Floats, Ints
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+# No reassociation: it would turn the sums into vector gathers, which are slower than plain loads.
+@njit(cache=True, nogil=True, error_model="numpy")
 def sweep_columns(
     pointers: Ints,
     rows: Ints,

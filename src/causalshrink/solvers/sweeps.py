@@ -10,13 +10,17 @@ from causalshrink.solvers.gram_kernel import ROUNDING
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sparse_kernel import sweep_columns
 
-# Past this many columns a Gram block is no way out of slow convergence, so sweeping goes on.
 MAX_GRAM_SUPPORT = 6000
+"""Past this many columns a Gram block is no way out of slow convergence, so sweeping goes on."""
+
 _PATIENCE, _MAX_SWEEPS = 60, 100_000
 
 
 class Sweeps:
-    """Coordinate descent on the residual of X = S − left @ right, for S in CSC form."""
+    """Coordinate descent on the residual of X = S − left @ right, for S in CSC form.
+
+    A point on the path is one vector: the coefficients, the kernel's state, and y − Sb.
+    """
 
     def __init__(
         self,
@@ -26,67 +30,63 @@ class Sweeps:
         tolerance: float,
         stored: tuple[Matrix, Floats, Floats],
     ) -> None:
-        values, self._left, right = stored
-        self._y, self._values, self._l1, self._l2, self._tolerance = (
-            regression.y,
-            values,
-            l1 / 2,
-            l2,
-            tolerance,
-        )
-        # The columns are centred, so they are orthogonal to `left` if that is only the intercept.
-        inner = right.T @ (self._left.T @ self._left)
-        cross = (
-            inner
-            if self._left.shape[1] == 1 and np.array_equal(self._left[:, 0], regression.columns.root)
-            else values.T @ self._left
-        )
+        self._values, self._left, self._right = values, left, right = stored
+        self._regression, self._l1, self._l2, self._tolerance = regression, l1 / 2, l2, tolerance
+        columns, inner = regression.columns, right.T @ (left.T @ left)
+        # Centred columns are orthogonal to the intercept, which is most often all that `left` holds.
+        self._centred = np.array_equal(left, columns.root[:, None])
+        cross = inner if self._centred else values.T @ left
         data = values.data[:0] if np.all(values.data == 1) else values.data
         rows = (
             values.indices.view(np.uint32)
             if values.indices.itemsize == 4
             else values.indices.astype(np.uint32)
         )
-        arrays = (
-            values.indptr.astype(np.int64),
-            rows,
-            data,
-            right.T,
-            cross,
-            cross - inner,
-            regression.columns.sq_norms,
-        )
+        arrays = values.indptr.astype(np.int64), rows, data, right.T, cross, cross - inner, columns.sq_norms
         self._storage = [np.require(array, requirements=["C", "W"]) for array in arrays]
-        self._rounding = 50 * ROUNDING * np.sqrt(regression.yty * regression.columns.sq_norms)
-        self._right, self._beta = right, np.zeros(len(l1))
-        self._residual = self._y.copy()
+        self._rounding = 50 * ROUNDING * np.sqrt(regression.yty * columns.sq_norms)
+        self._points = np.empty((0, columns.p + 2 * len(right) + columns.n))
+
+    def _parts(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        p, q = self._right.shape[::-1]
+        return point[:p], point[p + 2 * q :], point[p : p + 2 * q].reshape(2, q)
+
+    def _point(self, beta: Floats) -> Floats:
+        for point in self._points[::-1]:
+            if np.array_equal(point[: len(beta)], beta):
+                return point
+        residual, shift = self._regression.y - (self._values @ beta if beta.any() else 0), self._right @ beta
+        return np.concatenate([beta, shift, self._left.T @ (residual + self._left @ shift), residual])
 
     def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats | None:
         """The solutions on the columns `index`, or None if they are too ill-conditioned to sweep."""
-        beta, residual = start.copy(), self._residual
-        if not np.array_equal(beta, self._beta):
-            residual = self._y - self._values @ beta
-        out, before = np.empty((len(levels), len(index))), (beta, residual)
-        unit_l1 = np.zeros(len(beta))
-        unit_l1[index] = self._l1[index]
+        points = np.empty((len(levels), self._points.shape[1]))
+        points[0], l1 = self._point(start), np.zeros(len(start))
+        l1[index] = self._l1[index]
         for k, level in enumerate(levels):
-            # The path is piecewise linear, so start from the extension of its last piece.
             step = levels[k - 2] - levels[k - 1] if k > 1 else 0.0
-            reach = (levels[k - 1] - level) / step if step > 0 and levels[k - 1] - level < 2 * step else 0.0
-            extended = (
-                now + reach * (now - then) for now, then in zip((beta, residual), before, strict=True)
-            )
-            before, (beta, residual) = (beta, residual), extended
-            if not self._descend(index, level * unit_l1, level * self._l2, beta, residual):
+            if 0 < levels[k - 1] - level < 2 * step:
+                # The path is piecewise linear, so start from the extension of its last piece.
+                reach = (levels[k - 1] - level) / step
+                np.matmul([-reach, 1 + reach], points[k - 2 : k], out=points[k])
+            elif k:
+                points[k] = points[k - 1]
+            if not self._descend(index, level * l1, level * self._l2, points[k]):
                 return None
-            out[k] = beta[index]
-        self._beta, self._residual = beta, residual
-        return out
+        self._points = points
+        return points[:, index]
 
-    def _descend(self, index: Ints, l1: Floats, l2: Floats, beta: Floats, residual: Floats) -> bool:
+    def gradients(self) -> Floats:
+        """X'(y − Xb) at each of the last solutions."""
+        p, q = self._right.shape[::-1]
+        residuals = self._points[:, p + 2 * q :]
+        if not self._centred:
+            residuals = residuals + self._points[:, p : p + q] @ self._left.T
+        return self._regression.columns.design.rmatmul(residuals.T).T
+
+    def _descend(self, index: Ints, l1: Floats, l2: Floats, point: Floats) -> bool:
         """Sweep until a whole sweep finds nothing to move."""
-        shift = self._right @ beta
-        state = np.array([shift, self._left.T @ residual + (self._left.T @ self._left) @ shift])
+        beta, residual, state = self._parts(point)
         slack, visit, threshold = self._tolerance * l1 + self._rounding, index, 0.5
         for _ in range(_PATIENCE if len(index) <= MAX_GRAM_SUPPORT else _MAX_SWEEPS):
             checkpoint()

@@ -1,0 +1,111 @@
+"""The lasso solver against its optimality conditions and closed forms."""
+
+import numpy as np
+import pytest
+from reference import assert_close
+from scipy import sparse
+
+from causalshrink.design.projection import Projection
+from causalshrink.errors import ConvergenceError
+from causalshrink.sample.sources import local_design
+from causalshrink.simulate import correlated_normals
+from causalshrink.solvers import lasso
+from causalshrink.solvers.regression import Columns, Regression
+
+
+def duplicated(rng):
+    x = rng.normal(size=(30, 40))
+    return np.hstack([x, -x, x[:, :20] + x[:, 20:], np.ones((30, 1))])
+
+
+def interactions(rng):
+    dummies = np.hstack([np.eye(k)[rng.integers(0, k, 400)] for k in (2, 3, 5, 12)])
+    return sparse.csr_array((dummies[:, :, None] * dummies[:, None, :]).reshape(400, -1))
+
+
+DESIGNS = {
+    "tall": lambda rng: correlated_normals(300, 60, 0.5, rng),
+    "wide": lambda rng: correlated_normals(60, 1800, 0.95, rng),
+    "duplicated": duplicated,
+    "tiny dummies": lambda rng: (rng.random((10, 200)) < 0.3) * 1.0,
+    "polynomials": lambda rng: np.vander(rng.random(100), 20),
+    "scales": lambda rng: rng.normal(size=(80, 50)) * np.logspace(-12, 12, 50),
+    "sparse": lambda rng: sparse.random_array((1500, 900), density=0.01, format="csr", rng=rng),
+    "sparse interactions": interactions,
+}
+
+
+def problem(name, seed, gram):
+    rng = np.random.default_rng(seed)
+    x = DESIGNS[name](rng)
+    n = x.shape[0]
+    projection = (
+        Projection(n, rng.uniform(0.5, 2, n), keep=rng.normal(size=(n, 1))) if seed % 2 else Projection(n)
+    )
+    columns = Columns(local_design(x).partial_out(projection), projection.root)
+    if gram:
+        columns.full_gram()
+    signal = columns.design.matmul(
+        rng.normal(size=columns.p) * (rng.random(columns.p) < 0.1) / np.where(columns.sd, columns.sd, np.inf)
+    )
+    return Regression(columns, projection.residualize((signal + rng.normal(size=n))[:, None])[:, 0])
+
+
+def violation(regression, weights, levels, coefs):
+    x, live = (
+        regression.columns.design.to_dense(),
+        (regression.columns.sq_norms > 0) & np.isfinite(weights.l1),
+    )
+    assert not coefs[:, ~live].any()
+    gradients = 2 * (regression.y - coefs @ x.T) @ x - 2 * levels[:, None] * weights.l2 * coefs
+    bounds, gradients, coefs = np.outer(levels, weights.l1[live]), gradients[:, live], coefs[:, live]
+    gaps = np.where(coefs != 0, np.abs(gradients - np.sign(coefs) * bounds), np.abs(gradients) - bounds)
+    return np.max(gaps / np.outer(levels, regression.columns.sd[live]))
+
+
+@pytest.mark.parametrize("ratio", [1.0, 0.4])
+@pytest.mark.parametrize("gram", [False, True])
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("name", DESIGNS)
+def test_optimality(name, seed, gram, ratio):
+    regression = problem(name, seed, gram)
+    sd = regression.columns.sd
+    weights = lasso.Weights(ratio * sd, (1 - ratio) * sd**2)
+    weights.l1[[0, 3]], weights.l2[0] = (0, np.inf), 0
+    levels = lasso.largest_level(regression, weights) * np.geomspace(1, 1e-3, 30)
+    path = lasso.solve_path(regression, weights, levels)
+    assert violation(regression, weights, levels, path) <= 1e-3
+    assert np.count_nonzero(path[0, 1:]) == 0 < np.count_nonzero(path[1, 1:])
+    exact = lasso.solve(regression, weights, levels[20])
+    assert violation(regression, weights, levels[20:21], exact[None]) <= 1e-8
+    if ratio == 1:
+        chosen = regression.columns.design.to_dense()[:, exact != 0] / sd[exact != 0]
+        assert np.linalg.matrix_rank(chosen) == chosen.shape[1]
+
+
+def test_orthogonal_columns_are_soft_thresholded():
+    rng = np.random.default_rng(0)
+    x, y = np.linalg.qr(rng.normal(size=(50, 20)))[0], rng.normal(size=50)
+    coefs = lasso.solve(
+        Regression(Columns(local_design(x), np.ones(50)), y), lasso.Weights.lasso(np.ones(20)), 1.0
+    )
+    assert_close(coefs, np.sign(x.T @ y) * np.maximum(np.abs(x.T @ y) - 0.5, 0), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["tall", "duplicated"])
+def test_no_penalty_is_least_squares(name):
+    regression = problem(name, 0, gram=False)
+    x = regression.columns.design.to_dense()
+    coefs = lasso.solve(regression, lasso.Weights.lasso(regression.columns.sd), 0.0)
+    assert_close(x @ coefs, x @ np.linalg.lstsq(x, regression.y)[0])
+
+
+def test_failure_is_loud(monkeypatch):
+    def stuck(*arguments):
+        arguments[-1][1] += 1000
+        return 0
+
+    monkeypatch.setattr(lasso, "solve_levels", stuck)
+    regression = problem("tall", 0, gram=True)
+    with pytest.raises(ConvergenceError, match="did not reach its optimum"):
+        lasso.solve(regression, lasso.Weights.lasso(regression.columns.sd), 1.0)
