@@ -187,3 +187,19 @@ def test_thirty_thousand_units_are_absorbed(estimator):
     )
     assert abs(fit.params.iloc[0] - 1) < 3 * fit.bse.iloc[0] < 0.02
     assert len(pickle.dumps(fit)) < 20_000
+
+
+def test_instruments_selected_by_luck_are_flagged():
+    rng = np.random.default_rng(0)
+    judge, resistance = rng.integers(0, 40, 1200), rng.normal(size=1200)
+    d = (np.linspace(-0.9, 0.9, 40)[judge] > resistance) * 1.0
+    with pytest.warns(cs.WeakInstrumentWarning, match="instruments are weak .* below 74"):
+        fit = cs.lasso_iv(outcome=d + resistance, treatment=d, instruments=np.eye(40)[judge])
+    assert fit.statistics["Effective F"] > 10
+
+
+def test_a_constant_with_rounding_error_is_no_control(panel):
+    frame = panel.assign(one=1 + np.spacing(1.0) * (panel.x5 > 0))
+    with pytest.warns(cs.DroppedColumnsWarning, match="one"):
+        fit = cs.tsls(frame, **ROLES | {"controls": ["x0", "one"]})
+    assert_same(fit, cs.tsls(frame, **ROLES | {"controls": "x0"}))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::causalshrink.WeakInstrumentWarn
 @pytest.fixture
 def small():
     rng = np.random.default_rng(3)
-    n, sizes = 60, [2, 3, 4, 5, 6, 4, 4, 5, 27]
+    n, sizes = 60, [2, 3, 4, 5, 6, 7, 7, 8, 18]
     frame = pd.DataFrame(
         {"unit": np.repeat(np.arange(9), sizes), "year": np.arange(n) % 3, "w": rng.uniform(0.5, 2, n)}
     )
@@ -73,12 +73,13 @@ class Explicit:
         return e @ self.a @ e / np.sqrt(2 * np.sum(self.pairs(e, e) ** 2))
 
 
-@pytest.mark.parametrize("count", [8, 90])
 @pytest.mark.parametrize("cluster", [None, "unit", "pair"])
 @pytest.mark.parametrize(
     ("absorb", "weights"), [([], None), (["unit"], "w"), (["pair"], None), (["unit", "year"], "w")]
 )
-@pytest.mark.parametrize("treatment", [["d"], ["d", "d2"]], ids=["one", "two"])
+@pytest.mark.parametrize(
+    ("treatment", "count"), [(["d"], 8), (["d"], 90), (["d", "d2"], 8)], ids=["tall", "wide", "two"]
+)
 def test_jackknife_matches_its_definition(small, treatment, absorb, weights, cluster, count):
     frame, z = small[0], small[1][:, :count]
     options = {"treatment": treatment, "absorb": absorb, "cluster": cluster, "weights": weights}

@@ -19,7 +19,7 @@ from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
 from causalshrink.causal.iv.stages import Stages, sup_score_test
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import equation_fields, result_fields, sample_info
-from causalshrink.causal.underselection import MATERIAL_SHIFT
+from causalshrink.causal.underselection import MATERIAL_SHIFT, signal_left
 from causalshrink.causal.workings import Refit
 from causalshrink.errors import (
     IdentificationError,
@@ -37,6 +37,7 @@ from causalshrink.sample.sample import Sample, read_sample, report_redundant
 from causalshrink.tuning.names import Penalty, as_rule
 
 _METHOD = "Lasso IV"
+_DENSE_SIGNAL = 3.0
 _SELECTED_F = "These instruments were selected for their fit, so this regression overstates their strength."
 
 _WIDENED = (
@@ -217,8 +218,14 @@ def _whole_sample(lassos: Lassos, given: Sample, orthogonal: bool, vcov: str | N
 
 
 def _needed_f(lassos: Lassos) -> float:
-    """The best of K irrelevant instruments has an F of about 2 log K, and selection adds as much to any."""
-    return WEAK_F + (4 * np.log(np.count_nonzero(lassos.instruments.sq_norms)) if lassos.first else 0)
+    """The best of K irrelevant instruments has an F of about 2 log K, and selection adds as much to any.
+
+    If the instruments left out still predict, those selected won among near equals, largely by luck.
+    """
+    if not lassos.first:
+        return WEAK_F
+    dense = any(each.fit.loadings is not None and signal_left(each) > _DENSE_SIGNAL for each in lassos.first)
+    return (WEAK_F + 4 * np.log(np.count_nonzero(lassos.instruments.sq_norms))) * (3 if dense else 1)
 
 
 def _unpenalised(lassos: Lassos) -> Refit | None:
