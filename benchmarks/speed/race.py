@@ -41,10 +41,10 @@ class Race:
     limit: float | None = None
 
 
-def best_time(entrant: Callable[[], Any], budget: float = 1.5) -> Timed:
+def best_time(entrant: Callable[[], Any], budget: float = 1.5, pause: float = 0.3) -> Timed:
     """The fastest of up to 30 runs within the budget. A first run under 10 s is only a warm-up."""
     # Let another library's spinning BLAS threads go to sleep first.
-    time.sleep(0.3)
+    time.sleep(pause)
     times: list[float] = []
     while len(times) < 2 or (sum(times[1:]) < budget and len(times) <= 30):
         start = time.perf_counter()
