@@ -11,7 +11,7 @@ from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import least_squares, least_squares_many
 
 # The wider model is adopted only if it moves the estimate by this many standard errors.
-_MATERIAL_SHIFT = 0.5
+MATERIAL_SHIFT = 0.5
 _TAIL = 1.5
 _SUSPICIOUS, _CLEAR, _OVERWHELMING = 2.0, 3.0, 4.0
 # The share of the degrees of freedom that the wider model may use grows with the evidence.
@@ -20,11 +20,11 @@ _SHARE_PER_UNIT, _MAX_SHARE = 0.065, 0.3
 
 def guard(of_outcome: Selection, of_treatment: Selection, error: float, sample: Sample) -> Selection:
     """The treatment's lasso, at a lower penalty if signal was left out and adjusting for it matters."""
-    wider = _widened(of_treatment, max(_signal_left(of_outcome), _signal_left(of_treatment)), sample)
+    wider = widened(of_treatment, max(signal_left(of_outcome), signal_left(of_treatment)), sample)
     if wider is of_treatment:
         return of_treatment
     shift = _estimate(of_outcome, wider) - _estimate(of_outcome, of_treatment)
-    return wider if abs(shift) > _MATERIAL_SHIFT * error else of_treatment
+    return wider if abs(shift) > MATERIAL_SHIFT * error else of_treatment
 
 
 def _estimate(of_outcome: Selection, of_treatment: Selection) -> float:
@@ -34,7 +34,7 @@ def _estimate(of_outcome: Selection, of_treatment: Selection) -> float:
     return float((d.y @ y.y - fitted_y) / max(d.yty - fitted_d, 1e-14 * d.yty))
 
 
-def _signal_left(selection: Selection) -> float:
+def signal_left(selection: Selection) -> float:
     """A z statistic for the columns left out predicting a plug-in lasso's residuals better than noise.
 
     Their scores over their loadings are about standard normal under a correct selection. The test
@@ -59,7 +59,7 @@ def _null_moments() -> tuple[float, float]:
     return mean, fourth - 2 * _TAIL**2 * second + _TAIL**4 * tail - mean**2
 
 
-def _widened(of_treatment: Selection, evidence: float, sample: Sample) -> Selection:
+def widened(of_treatment: Selection, evidence: float, sample: Sample) -> Selection:
     """A treatment's lasso at the lowest penalty that the evidence of signal left out justifies.
 
     Its choices never see the outcome's errors, so what it selects by chance costs precision but no
