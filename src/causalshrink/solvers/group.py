@@ -15,14 +15,14 @@ from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import check_size, checkpoint
 from causalshrink.solvers import group_kernel, lasso, screening
-from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family
+from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
+from causalshrink.solvers.group_layout import Layout
 from causalshrink.solvers.hierarchy import Hierarchical
 from causalshrink.solvers.regression import Columns, Regression
 
 _MEMORY = 5
 _MAX_ROUNDS = 20_000
 _ROUNDING = 1e-12
-_MAX_SPARSE_GRAM = 300
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,7 +31,7 @@ class GroupFamily(Family):
 
     groups: Ints
     l1_ratio: float = 0.0
-    tolerance: float = lasso.PATH_TOLERANCE
+    tolerance: float = 9e-4
 
     def _problem(self, regression: Regression) -> GroupProblem:
         scale = self.scale(regression.columns) * (1 if self.factors is None else self.factors)
@@ -47,10 +47,17 @@ class GroupFamily(Family):
     def path(self, regression: Regression, levels: Floats) -> Floats:
         if len(levels) > 1 and self.wants_gram(regression.columns):
             regression.columns.full_gram()
-        return screening.follow(self._problem(regression), levels, self.tolerance)
+        return self._follow(regression, levels, self.tolerance)
 
     def solve(self, regression: Regression, level: float) -> Floats:
-        return screening.follow(self._problem(regression), np.array([level]), 0.0)[0]
+        return self._follow(regression, np.array([level]), 0.0)[0]
+
+    def _follow(self, regression: Regression, levels: Floats, tolerance: float) -> Floats:
+        problem = self._problem(regression)
+        if levels[-1] > 0:
+            return screening.follow(problem, levels, tolerance)
+        unpenalised = least_squares(regression, np.flatnonzero(problem.usable))
+        return np.vstack([screening.follow(problem, levels[:-1], tolerance), unpenalised])
 
     def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
         """The divergence of the fit. Groups shrink towards their own direction, so it is below the count."""
@@ -78,7 +85,8 @@ class GroupProblem:
         self.regression, columns = regression, regression.columns
         self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
         self._free = self.usable & (scale == 0)
-        sizes = np.bincount(groups)
+        # Where every column is in the working set from the start, there is nothing to check between batches.
+        self.batch, sizes = 100 if self.usable.sum() <= screening.ALL_AT_ONCE else 10, np.bincount(groups)
         self.groups = np.where(self._free, len(sizes), groups)
         self.weights = np.append((1 - l1_ratio) * np.sqrt(sizes) / 2, 0.0)
         self.l1 = np.append(np.full(len(sizes), l1_ratio / 2), 0.0)
@@ -91,6 +99,7 @@ class GroupProblem:
             alone = lasso.Weights.lasso(np.where(self._free, 0.0, np.inf))
             gradient = regression.gradients(lasso.solve(regression, alone, 1.0)[None])
         self.first_entry = self._entry(gradient)[0]
+        self._top, self.layout = screening.largest_level(self), Layout(regression)
 
     def whole(self, chosen: Mask) -> Mask:
         return np.bincount(self.groups, chosen)[self.groups] > 0
@@ -106,17 +115,14 @@ class GroupProblem:
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         order = np.argsort(self.groups[index], kind="stable")
-        if self._set is None or not np.array_equal(self._set.index, index[order]):
-            self._set = _WorkingSet(self, index[order])
+        # Single precision is enough while its rounding stays far below the violations allowed.
+        rough = bool(np.min(tolerances * levels) > 4e-6 * self._top)
+        if self._set is None or self._set.rough > rough or not np.array_equal(self._set.index, index[order]):
+            self._set = _WorkingSet(self, index[order], rough=rough)
         scale = self._set.scale
         guesses, solved = starts[:, order] * scale, np.empty_like(starts)
         for k, level in enumerate(levels):
-            guess = guesses[k]
-            if k:
-                # A guess is off by about as much as the last, plus the rate at which that was growing.
-                errors = solved[max(k - 2, 0) : k] - guesses[max(k - 2, 0) : k]
-                guess = np.where(solved[k - 1] != 0, guess + 2 * errors[-1] - errors[0], 0.0)
-            solved[k] = self._set.minimise(level, guess, tolerances[k])
+            solved[k] = self._set.minimise(level, screening.carried(guesses, solved, k), tolerances[k])
         self._last = np.zeros((len(levels), len(self.usable)))
         self._last[:, self._set.index] = solved / scale
         return self._last[:, index]
@@ -125,38 +131,40 @@ class GroupProblem:
 class _WorkingSet:
     """The problem on some whole groups, in terms of u."""
 
-    def __init__(self, problem: GroupProblem, index: Ints) -> None:
-        self.regression, self.index, self.scale = problem.regression, index, problem.scale[index]
+    def __init__(self, problem: GroupProblem, index: Ints, *, rough: bool) -> None:
+        self.regression, self.rough, self.index, self.scale = (
+            problem.regression,
+            rough,
+            index,
+            problem.scale[index],
+        )
         present, first, self.sizes = np.unique(problem.groups[index], return_index=True, return_counts=True)
         self.edges = np.append(first, len(index))
         self.weights, self.l1 = problem.weights[present], problem.l1[present]
         self.norms = np.sqrt(self.regression.columns.sq_norms[index]) / self.scale
-        self.storage, self.origin, self.left = _storage(self.regression, index, self.scale)
+        self.storage, self.origin, self.left = problem.layout.of(index, self.scale, rough=rough)
         width = int(self.sizes.max(initial=0))
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         self.blocks, self.bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(
             self.storage, np.zeros(len(self.origin)), self.edges, self.blocks, self.bounds
         )
+        self.lengths = np.sqrt(self.bounds)
+        self.shares = np.where(self.weights + self.l1 > 0, self.weights + self.l1, 0.1)
 
-    def minimise(self, level: float, start: Floats, tolerance: float) -> Floats:
-        """The solution at one level."""
-        u, state = start.copy(), self._state(start)
-        rounding = _ROUNDING * (self.regression.yty**0.5 + np.abs(u) @ self.norms) * np.sqrt(self.bounds)
-        slack = (
-            tolerance * level * np.where(self.weights + self.l1 > 0, self.weights + self.l1, 0.1) + rounding
-        )
+    def minimise(self, level: float, u: Floats, tolerance: float) -> Floats:
+        """The solution at one level, starting from `u`, which is overwritten."""
+        state = self._state(u)
+        rounding = _ROUNDING * (self.regression.yty**0.5 + np.abs(u) @ self.norms)
+        slack = (tolerance * level) * self.shares + rounding * self.lengths
         problem = self.storage, self.edges, self.blocks, self.bounds, self.weights, self.l1, slack, level
         history, spent = np.empty((_MEMORY + 1, len(u))), 0.0
         for _ in range(_MAX_ROUNDS):
             checkpoint()
-            history[0] = u
-            for k in range(_MEMORY):
-                if group_kernel.sweep(*problem, u, state) <= 1:
-                    return u
-                history[k + 1] = u
+            if group_kernel.sweeps(*problem, u, state, history):
+                return u
             # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
-            spent += _MEMORY * (self.storage[1].size + len(self.storage[4])) + 1e5
+            spent += _MEMORY * (self.storage[1].size / 2 + len(self.storage[4])) + 1e5
             active = np.count_nonzero(u)
             if 0 < active <= MAX_GRAM_COLUMNS and spent > active**3 / 20 + 60 * active**2 + 3e5:
                 u, spent = self._newton(level, u), 0.0
@@ -190,22 +198,37 @@ class _WorkingSet:
         return level * self._penalty(u) + float(residual @ residual) / 2
 
     def _newton(self, level: float, u: Floats) -> Floats:
-        """A damped Newton step on the non-zero coefficients. What would cross zero stops there."""
+        """Damped Newton steps on the non-zero coefficients, for as long as each sends some to zero."""
         active = np.flatnonzero(u)
-        group, scale = np.repeat(np.arange(len(self.sizes)), self.sizes)[active], self.scale[active]
+        scale = self.scale[active]
         gram = self.regression.columns.gram_block(self.index[active]) / np.outer(scale, scale)
-        gradient = self.regression.xty[self.index[active]] / scale - gram @ u[active]
+        xty = self.regression.xty[self.index[active]] / scale
+        while len(active):
+            checkpoint()
+            u = self._newton_step(level, u, active, gram, xty - gram @ u[active])
+            if (left := u[active] != 0).all():
+                break
+            active, gram, xty = active[left], gram[left][:, left], xty[left]
+        return u
+
+    def _newton_step(self, level: float, u: Floats, active: Ints, gram: Floats, gradient: Floats) -> Floats:
+        group = np.repeat(np.arange(len(self.sizes)), self.sizes)[active]
         unit = u[active] / np.sqrt(self._group_sums(u * u))[group]
         descent = gradient - level * (self.weights[group] * unit + self.l1[group] * np.sign(unit))
         hessian = gram + _bending(u[active], group, level * self.weights[group])
         hessian.flat[:: len(active) + 1] *= 1 + 1e-12
         direction = np.zeros(len(u))
         _, direction[active], failed = lapack.dposv(hessian, descent)
-        kinked, penalty = np.repeat(self.l1 > 0, self.sizes), self._penalty(u)
-        for halvings in range(0 if failed else 50):
-            trial = u + direction / 2**halvings
-            turned = np.repeat((self._group_sums(trial * u) < 0) & (self.weights > 0), self.sizes)
-            trial[turned | (kinked & (trial * u < 0))] = 0
+        # How far each coefficient can go before it, or its whole group, meets a kink at zero.
+        inward, squares = -direction * u, u * u
+        whole = np.repeat(self.l1 == 0, self.sizes)
+        for values in (inward, squares):
+            values[whole] = np.repeat(self._group_sums(values), self.sizes)[whole]
+        kinked = (inward > 0) & np.repeat(self.weights + self.l1 > 0, self.sizes)
+        room = np.divide(squares, inward, out=np.full(len(u), np.inf), where=kinked)
+        penalty = self._penalty(u)
+        for length in [] if failed else np.unique(np.append(0.5 ** np.arange(40), min(room.min(), 1)))[::-1]:
+            trial = np.where(room <= length, 0.0, u + length * direction)
             step = (trial - u)[active]
             change = step @ (gram @ step / 2 - gradient) + level * (self._penalty(trial) - penalty)
             if change <= 1e-15 * level * penalty:
@@ -229,32 +252,3 @@ def _anderson(history: Floats) -> Floats:
     products.flat[:: _MEMORY + 1] += 1e-12 * products.trace()
     _, mix, failed = lapack.dposv(products, np.ones(_MEMORY))
     return history[-1].copy() if failed else np.where(history[-1] != 0, mix @ history[1:] / mix.sum(), 0.0)
-
-
-def _storage(
-    regression: Regression, index: Ints, scale: Floats
-) -> tuple[group_kernel.Storage, Floats, Floats | None]:
-    """The cheapest form of the columns to sweep, its state at u = 0, and any implicit left factor.
-
-    For a sparse X = S − left @ right, the state is [right @ b, left'(y − Xb), y − Sb].
-    """
-    columns: Columns = regression.columns
-    m, y = len(index), regression.y
-    nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
-    design = columns.design.take(index) if columns.gram is None and m > _MAX_SPARSE_GRAM else None
-    if design is not None and (stored := design.sparse_columns()) is not None:
-        values, left, right = stored
-        cross = values.T @ left
-        read, write = np.hstack([cross, -right.T]), np.hstack([-right.T, cross - right.T @ (left.T @ left)])
-        entries = (
-            values.indptr.astype(np.int64),
-            (values.indices + 2 * left.shape[1]).astype(np.uint32),
-            values.data / np.repeat(scale, np.diff(values.indptr)),
-        )
-        read, write = (np.divide(part, scale[:, None], order="C") for part in (read, write))
-        return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), left
-    if design is not None and columns.n < m:
-        rows = np.divide(design.to_dense().T, scale[:, None], order="C")
-        return (rows, rows, *nothing), y.copy(), np.empty((columns.n, 0))
-    gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
-    return (np.empty((m, 0)), gram, *nothing), regression.xty[index] / scale, None

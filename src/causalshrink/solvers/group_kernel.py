@@ -6,6 +6,7 @@ gradient is read back through row j of `read` and the same sparse column. If `re
 state is the gradient itself and `write` the Gram matrix.
 """
 
+from math import copysign
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from causalshrink.arrays import Floats, Ints
 
 _kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 _inline = njit(inline="always")
+
+_CLOSE = 4.0
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
@@ -77,18 +80,31 @@ def _violation(gradient: Floats, u: Floats, size: int, weight: float, l1: float)
         if u[k] == 0:
             squares += max(abs(gradient[k]) - l1, 0.0) ** 2
         else:
-            squares += (gradient[k] - np.sign(u[k]) * l1 - weight * u[k] / norm) ** 2
+            squares += (gradient[k] - copysign(l1, u[k]) - weight * u[k] / norm) ** 2
     return np.sqrt(squares) - (weight if norm == 0 else 0.0)
 
 
 @_inline
-def _proximal_step(
+def _improve(
     block: Floats, gradient: Floats, u: Floats, new: Floats, size: int, weight: float, l1: float, bound: float
 ) -> None:
+    """Two descent steps in one group. The first copes with correlated columns, the second with its length."""
+    norm = 0.0
+    for k in range(size):
+        norm += u[k] * u[k]
+    if norm > 0:
+        # A quadratic that touches the group's norm from above turns the penalty into a ridge term.
+        ridge = weight / np.sqrt(norm)
+        for k in range(size):
+            pull = gradient[k] + block[k, k] * u[k]
+            value = copysign(max(abs(pull) - l1, 0.0), pull) / (block[k, k] + ridge)
+            step, u[k] = value - u[k], value
+            for i in range(size):
+                gradient[i] -= step * block[k, i]
     norm = 0.0
     for k in range(size):
         pull = bound * u[k] + gradient[k]
-        new[k] = np.sign(pull) * max(abs(pull) - l1, 0.0)
+        new[k] = copysign(max(abs(pull) - l1, 0.0), pull)
         norm += new[k] * new[k]
     shrink = (1 - weight / np.sqrt(norm)) / bound if norm > weight * weight else 0.0
     for k in range(size):
@@ -98,7 +114,7 @@ def _proximal_step(
 
 
 @_kernel
-def sweep(
+def sweeps(
     storage: Storage,
     edges: Ints,
     blocks: Floats,
@@ -109,28 +125,50 @@ def sweep(
     level: float,
     u: Floats,
     state: Floats,
-) -> float:
-    """Nearly minimise over each group in turn. Returns the worst violation met, in units of `slack`."""
-    width = blocks.shape[1]
-    gradient, own, scratch, worst = np.empty(width), np.empty(width), np.empty(width), 0.0
-    for g in range(len(edges) - 1):
-        first, size = edges[g], edges[g + 1] - edges[g]
-        for k in range(size):
-            gradient[k], own[k] = _gradient(storage, state, first + k), u[first + k]
-        weight, threshold = level * weights[g], level * l1[g]
-        violation = _violation(gradient, own, size, weight, threshold)
-        worst = max(worst, violation / slack[g])
-        if violation <= slack[g] / 8:
-            continue
-        for _ in range(20):
-            _proximal_step(blocks[first:], gradient, own, scratch, size, weight, threshold, bounds[g])
-            if _violation(gradient, own, size, weight, threshold) <= violation / 10:
+    history: Floats,
+) -> bool:
+    """Nearly minimise over each group in turn, keeping `u` before and after each sweep in `history`.
+
+    Returns whether every group's violation is within `slack`. That is judged, once the sweeps come close,
+    by a pass that moves nothing.
+    """
+    width, done, checking, everyone = blocks.shape[1], 0, False, True
+    gradient, own, scratch = np.empty(width), np.empty(width), np.empty(width)
+    while True:
+        for j in range(len(u)):
+            history[done, j] = u[j]
+        if done + 1 == len(history) and not checking:
+            return False
+        worst = 0.0
+        for g in range(len(weights)):
+            first, size, zero = edges[g], edges[g + 1] - edges[g], True
+            for k in range(size):
+                own[k] = u[first + k]
+                zero &= own[k] == 0
+            if zero and not everyone:
+                continue
+            for k in range(size):
+                gradient[k] = _gradient(storage, state, first + k)
+            weight, threshold, block = level * weights[g], level * l1[g], blocks[first:]
+            violation = _violation(gradient, own, size, weight, threshold)
+            worst = max(worst, violation / slack[g])
+            if checking and worst > 1:
                 break
-        for k in range(size):
-            if own[k] != u[first + k]:
-                _move(storage, state, first + k, own[k] - u[first + k])
-                u[first + k] = own[k]
-    return worst
+            if checking or violation <= slack[g] / 12:
+                continue
+            for _ in range(10):
+                _improve(block, gradient, own, scratch, size, weight, threshold, bounds[g])
+                if _violation(gradient, own, size, weight, threshold) <= violation / 4:
+                    break
+            for k in range(size):
+                if own[k] != u[first + k]:
+                    _move(storage, state, first + k, own[k] - u[first + k])
+                    u[first + k] = own[k]
+        if checking and worst <= 1:
+            return True
+        done += not checking
+        everyone = checking or worst <= _CLOSE
+        checking = not checking and worst <= _CLOSE
 
 
 @_kernel

@@ -9,7 +9,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
-from causalshrink.solvers.gram_kernel import ROUNDING, SCRATCH_ROWS, solve_levels
+from causalshrink.solvers.gram_kernel import BETA, ROUNDING, SCRATCH_ROWS, UNIT_L1, UNIT_L2, XTY, solve_levels
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
 
@@ -66,6 +66,32 @@ class WorkingSet:
             if progress[1] > _MAX_ROUNDS:
                 raise not_converged(levels[done])
         self.support = index[order[: progress[0]]]
+        return out
+
+
+class SharedGram:
+    """Problems with one Gram matrix and different X'y, which carry one Cholesky factor between them."""
+
+    def __init__(self, gram: Floats, weights: Weights, y_norm: float) -> None:
+        m = len(gram)
+        self._gram, self._y_norm, self._scratch = (
+            np.ascontiguousarray(gram),
+            y_norm,
+            np.empty((SCRATCH_ROWS, m)),
+        )
+        self._scratch[UNIT_L1], self._scratch[UNIT_L2] = weights.l1 / 2, weights.l2
+        self._carried = np.empty((m + 1, m + 1)), np.empty(m + 1, dtype=np.int64), np.array([0, 0])
+
+    def solve_each(self, xty: Floats, levels: Floats, tolerances: Floats, starts: Floats) -> Floats:
+        """One solution for each row of the arguments."""
+        out, scratch = np.empty(starts.shape), self._scratch
+        for k, tolerance in enumerate(tolerances.tolist()):
+            scratch[XTY], scratch[BETA] = xty[k], starts[k]
+            problem = self._gram, self._y_norm, levels[k : k + 1], tolerance, scratch, out[k : k + 1]
+            while not solve_levels(*problem, *self._carried):
+                checkpoint()
+                if self._carried[2][1] > _MAX_ROUNDS:
+                    raise not_converged(levels[k])
         return out
 
 

@@ -19,11 +19,13 @@ from causalshrink.design.base import Design
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import lasso, screening
+from causalshrink.solvers.logit_sweeps import LogitSweeps
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_STEPS = 500
 _ROUNDING = 1e-11
 _MAX_GRAM_WIDTH = 700
+_MAX_UNSWEPT_CELLS = 2e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +53,21 @@ class _Curvature:
         scaled = design.scale_rows(self.spread)
         self.means = scaled.rmatmul(scaled_root) / self.mass
         centred = scaled.minus(scaled_root[:, None], self.means[None])
-        self.solver = None
+        self.solver: lasso.SharedGram | None = None
         if design.shape[1] > _MAX_GRAM_WIDTH and centred.sparse_columns() is not None:
             self.columns = Columns(centred, scaled_root)
             return
         gram = centred.gram()
         np.fill_diagonal(gram, np.maximum(np.diagonal(gram), 1e-14 * self.mass * self.means**2 + 1e-300))
         self.columns = Columns(centred, scaled_root, np.diagonal(gram), gram)
-        self.solver = lasso.WorkingSet(Regression(self.columns, scaled_root, self.means), weights, 0.0)
-        self.index = np.arange(len(gram))
+        self.solver = lasso.SharedGram(gram, weights, self.mass**0.5)
 
     def minimise(
         self, coefs: Floats, residuals: Floats, gradients: Floats, levels: Floats, tolerances: Floats
     ) -> Floats:
         """The model's minimisers, given the residuals and the profiled gradients at `coefs`."""
-        out = np.empty_like(coefs)
         if self.solver is None:
-            root = self.columns.root
+            out, root = np.empty_like(coefs), self.columns.root
             responses = self.columns.design.matmul(coefs.T).T + residuals / self.spread
             for k, response in enumerate(responses):
                 regression = Regression(self.columns, response - root * (root @ response) / self.mass)
@@ -75,14 +75,13 @@ class _Curvature:
                     regression, self.weights, levels[k : k + 1], tolerance=tolerances[k], start=coefs[k]
                 )[0]
             return out
-        for k, xty in enumerate(coefs @ self.columns.full_gram() + gradients):
-            self.solver.xty, self.solver.tolerance = xty, tolerances[k]
-            out[k] = self.solver.solve(self.index, levels[k : k + 1], coefs[k])[0]
-        return out
+        return self.solver.solve_each(coefs @ self.columns.full_gram() + gradients, levels, tolerances, coefs)
 
 
 class Logit:
     """One penalised logit, as a `screening.Problem`."""
+
+    batch = 10
 
     def __init__(self, regression: Regression, weights: lasso.Weights) -> None:
         self.columns, self.weights = regression.columns, weights
@@ -94,6 +93,7 @@ class Logit:
         self._intercepts: dict[float, float] = {}
         self._index: Ints = np.array([-1])
         self._model: _Curvature | None = None
+        self._sweeps: LogitSweeps | None = None
         free = np.flatnonzero(self.usable & (weights.l1 == 0))
         if 0 < len(free) < self.usable.sum():
             self.solve(free, np.zeros(1), np.zeros((1, len(free))), np.zeros(1))
@@ -121,7 +121,12 @@ class Logit:
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         self._restrict(index)
         last = next(reversed(self._intercepts.values()), self._null)
-        points = self._evaluate(np.full(len(levels), last), starts, levels)
+        intercepts = np.full(len(levels), last)
+        if self._sweeps is not None and levels.all():
+            self._sweeps.improve(intercepts, starts, levels, tolerances)
+            # A violation met in a sweep is corrected there, and later updates bring back only part of it.
+            tolerances = 1.8 * tolerances
+        points = self._evaluate(intercepts, starts, levels)
         out, self._residuals = np.empty_like(starts), np.empty((len(levels), self.columns.n))
         pending, before = np.arange(len(levels)), np.full(len(levels), np.inf)
         # A Hessian costs more the wider it is, so a wide one is put up with for longer.
@@ -156,7 +161,13 @@ class Logit:
         if not np.array_equal(index, self._index):
             self._index, self._design, self._model = index, self.columns.design.take(index), None
             self._weights = lasso.Weights(self.weights.l1[index], self.weights.l2[index])
-            self._norms = np.sqrt(self.columns.sq_norms[index])
+            self._norms, self._sweeps = np.sqrt(self.columns.sq_norms[index]), None
+            stored = self._design.sparse_columns() if len(index) * self.columns.n > _MAX_UNSWEPT_CELLS else None
+            if stored is not None and stored[1].shape[1] == 1:
+                # The one direction that is taken out implicitly can only be the intercept's.
+                values, left, right = stored
+                centres = right[0] * left[0, 0] / self.columns.root[0]
+                self._sweeps = LogitSweeps(values, centres, self.columns.root, self._signs, self._weights)
 
     def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats) -> _Points:
         margins = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")

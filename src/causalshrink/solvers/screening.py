@@ -13,11 +13,14 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.runtime import checkpoint
 
-_BATCH = 10
+ALL_AT_ONCE = 120
+"""Up to this many columns, the working set is all of them."""
+
 _MIN_ENTRANTS = 100
 # Warm starts stay good, and working sets small, while levels fall by no more than this factor.
 _LONGEST_STEP = 0.5
 _ROUGH = 0.03
+_NEAR = 0.88
 
 
 class Problem(Protocol):
@@ -26,10 +29,12 @@ class Problem(Protocol):
     Attributes
     ----------
     usable : The columns that a fit may use.
+    batch : The most levels to solve together.
     first_entry : `entry_levels` at the fit with no penalised column.
     """
 
     usable: Mask
+    batch: int
     first_entry: Floats
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
@@ -59,7 +64,7 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
     done = reached = 0
     while done < len(levels) and problem.usable.any():
         checkpoint()
-        batch = slice(done, max(_batch_end(levels, done), reached))
+        batch = slice(done, max(_batch_end(levels, done, problem.batch), reached))
         index = _working_set(problem, expected, levels[batch][-1], required)
         starts = _starts(coefs, levels, batch, reached, index)
         coefs[batch, index] = problem.solve(index, levels[batch], starts, tolerances[batch])
@@ -76,12 +81,26 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
             # While no level is accepted the set only grows, so the search must end.
             required[index] |= done == batch.start
             required[_strongest(entry[done - batch.start], violated[done - batch.start], len(index))] = True
-        ahead = levels[max(_batch_end(levels, min(done, len(levels) - 1)), reached) - 1]
+        ahead = levels[max(_batch_end(levels, min(done, len(levels) - 1), problem.batch), reached) - 1]
         expected = _extrapolated(entry, levels[batch], ahead)
     return coefs if asked.all() else coefs[asked]
 
 
+def carried(guesses: Floats, solved: Floats, k: int) -> Floats:
+    """Guess k of a batch, corrected by the errors of the guesses solved before it.
+
+    A guess is off by about as much as the last, plus the rate at which that was growing.
+    """
+    if not k:
+        return guesses[0].copy()
+    back = max(k - 2, 0)
+    guess = guesses[k] + 2 * (solved[k - 1] - guesses[k - 1]) - (solved[back] - guesses[back])
+    return guess * (solved[k - 1] != 0)
+
+
 def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
+    if np.all(wanted >= _LONGEST_STEP * np.append(top, wanted)[:-1]):
+        return wanted, np.ones(len(wanted), dtype=bool)
     levels, asked = list[float](), list[bool]()
     for level in wanted:
         while level > 0 and top * _LONGEST_STEP > max(level, 1e-6 * top) and len(levels) < len(wanted) + 20:
@@ -94,16 +113,16 @@ def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
     return np.array(levels), np.array(asked)
 
 
-def _batch_end(levels: Floats, start: int) -> int:
-    return start + int(np.count_nonzero(levels[start : start + _BATCH] >= 0.6 * levels[start]))
+def _batch_end(levels: Floats, start: int, size: int) -> int:
+    return start + int(np.count_nonzero(levels[start : start + size] >= 0.95**size * levels[start]))
 
 
 def _working_set(problem: Problem, expected: Floats, level: float, required: Mask) -> Ints:
     chosen = required.copy()
-    chosen[_strongest(expected, ~required & (expected > 0.88 * level), int(required.sum()))] = True
+    chosen[_strongest(expected, ~required & (expected > _NEAR * level), int(required.sum()))] = True
     chosen = problem.whole(chosen) & problem.usable
     # Leaving out a few columns saves less than copying the rest and checking them costs.
-    few = problem.usable.sum() <= max(1.3 * chosen.sum(), _MIN_ENTRANTS / 3)
+    few = problem.usable.sum() <= max(1.3 * chosen.sum(), ALL_AT_ONCE)
     return np.flatnonzero(problem.usable if few else chosen)
 
 
@@ -118,7 +137,7 @@ def _starts(coefs: Floats, levels: Floats, batch: slice, reached: int, index: In
     if reached:
         last, back = coefs[reached - 1, index], max(reached - 3, 0)
         fresh, gap = levels[reached : batch.stop], levels[back] - levels[reached - 1]
-        reach = np.minimum((levels[reached - 1] - fresh) / gap, 5) if gap else np.zeros(len(fresh))
+        reach = np.minimum((levels[reached - 1] - fresh) / gap, 10) if gap else np.zeros(len(fresh))
         guesses = last + np.outer(reach, last - coefs[back, index])
         starts[reached - batch.start :] = np.where(guesses * last > 0, guesses, 0.0)
     return starts

@@ -1,0 +1,61 @@
+"""The cheapest form in which the group kernel can sweep a working set of columns."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from causalshrink.arrays import Floats, Ints, Matrix
+from causalshrink.solvers.group_kernel import Storage
+from causalshrink.solvers.regression import Regression
+
+_ALWAYS_GRAM = 300
+
+
+class Layout:
+    """A Gram matrix for few columns; else sparse columns, or dense ones if they outnumber the rows."""
+
+    def __init__(self, regression: Regression) -> None:
+        self.regression, self.columns = regression, regression.columns
+        self._index: Ints = np.arange(0)
+        self._rows = np.empty((0, self.columns.n))
+
+    def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats | None]:
+        """The scaled columns, the state at zero, and the implicit left factor; None for a Gram matrix.
+
+        With `rough`, dense columns are held in single precision, which halves the memory a sweep reads.
+        """
+        columns, m = self.columns, len(index)
+        nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
+        if columns.gram is None and m > _ALWAYS_GRAM:
+            if columns.design.sparse_columns() and (stored := columns.design.take(index).sparse_columns()):
+                return self._sparse(*stored, scale)
+            if columns.n < m:
+                rows = self._dense(index, scale, np.float32 if rough else np.float64)
+                return (rows, rows, *nothing), self.regression.y.copy(), np.empty((columns.n, 0))
+        gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
+        return (np.empty((m, 0)), gram, *nothing), self.regression.xty[index] / scale, None
+
+    def _dense(self, index: Ints, scale: Floats, dtype: type) -> Floats:
+        """One row a column. Those of the last working set are not read from the design again."""
+        rows: Floats = np.empty((len(index), self.columns.n), dtype)
+        new = np.ones(len(index), dtype=bool)
+        if self._rows.dtype == dtype:
+            _, here, there = np.intersect1d(index, self._index, assume_unique=True, return_indices=True)
+            rows[here], new[here] = self._rows[there], False
+        rows[new] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
+        self._index, self._rows = index, rows
+        return rows
+
+    def _sparse(
+        self, values: Matrix, left: Floats, right: Floats, scale: Floats
+    ) -> tuple[Storage, Floats, Floats]:
+        """For X = S − left @ right, the state is [right @ b, left'(y − Xb), y − Sb]."""
+        cross, y = values.T @ left, self.regression.y
+        read, write = np.hstack([cross, -right.T]), np.hstack([-right.T, cross - right.T @ (left.T @ left)])
+        read, write = (np.divide(part, scale[:, None], order="C") for part in (read, write))
+        entries = (
+            values.indptr.astype(np.int64),
+            (values.indices + 2 * left.shape[1]).astype(np.uint32),
+            values.data / np.repeat(scale, np.diff(values.indptr)),
+        )
+        return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), left
