@@ -118,7 +118,7 @@ def test_bad_groups_are_refused(frame, groups, message):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", [cs.GroupLasso(), cs.SparseGroupLasso()], ids=repr)
 def test_scikit_learn_protocol(model):
-    check_estimator(model)
+    check_estimator(model.set_params(penalty=cs.CrossValidation(folds=2)))
     grid = {f"{type(model).__name__.lower()}__penalty": [5, 1e6]}
     assert GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=3).fit(*draw()[:2]).best_index_ == 0
 

@@ -55,7 +55,10 @@ def test_sparse_paths_meet_the_optimality_conditions(n, p):
     rng = np.random.default_rng(0)
     X = sparse.random_array((n, p), density=12 / p, rng=rng, format="csr")
     y = rng.random(n) < special.expit(X @ rng.normal(size=p))
-    assert violation(X, y, cs.logistic_path(X, y)) < 1e-3
+    weights = rng.uniform(0.5, 2, n)
+    path = cs.logistic_path(X, y, sample_weight=weights)
+    assert violation(X, y, path, weights=weights) < 1e-3
+    assert violation(X, y, cs.logistic_path(X, y, path.penalties[40], l1_ratio=0.5), 0.5) < 1e-7
 
 
 def test_sparse_equals_dense_and_units_do_not_matter():
@@ -90,6 +93,13 @@ def test_no_penalty_is_maximum_likelihood_even_with_a_duplicate_column():
     theirs = sm.Logit(y, sm.add_constant(X)).fit(disp=False)
     doubled = np.column_stack([X, X[:, 0]])
     assert_close(cs.LogisticLasso(0).fit(doubled, y).predict_proba(doubled)[:, 1], theirs.predict())
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_no_penalty_with_more_columns_than_rows_fits_every_label(l1_ratio):
+    X, y = draw(n=40, p=300)
+    path = cs.logistic_path(X, y, [1.0, 0.0], l1_ratio=l1_ratio)
+    assert_close(special.expit(path.predict(X)[:, 1]), y)
 
 
 def test_separation_without_a_penalty_warns_and_classifies():
@@ -166,7 +176,7 @@ def test_bad_input_is_refused(y, penalty, message):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", [cs.LogisticLasso(), cs.LogisticRidge(), cs.LogisticElasticNet()], ids=repr)
 def test_scikit_learn_protocol(model):
-    check_estimator(model)
+    check_estimator(model.set_params(penalty=cs.CrossValidation(folds=2)))
     search = GridSearchCV(
         make_pipeline(StandardScaler(), model), {f"{type(model).__name__.lower()}__penalty": [5, 1e6]}, cv=3
     )

@@ -60,7 +60,9 @@ def patients():
     from sklearn.datasets import load_diabetes
     from sklearn.preprocessing import PolynomialFeatures, scale
 
-    return np.delete(PolynomialFeatures(2, include_bias=False).fit_transform(scale(load_diabetes().data)), 20, 1)
+    return np.delete(
+        PolynomialFeatures(2, include_bias=False).fit_transform(scale(load_diabetes().data)), 20, 1
+    )
 
 
 def real_covariates(seed):

@@ -55,5 +55,5 @@ def sparse_group_lasso_path(
 
 
 def group_lasso_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:
-    """Minimise RSS + λ Σ_g √p_g ‖b_g‖₂ at each of several λ, with the options of `sparse_group_lasso_path`."""
+    """Minimise RSS + λ Σ_g √p_g ‖b_g‖₂ at each of several λ; see `sparse_group_lasso_path`."""
     return sparse_group_lasso_path(X, y, penalties, l1_ratio=0.0, **options)

@@ -137,6 +137,17 @@ def gaussian_deviance(regression: Regression, coefs: Floats) -> Floats:
     return regression.columns.n * np.log(rss / regression.columns.mass)
 
 
+def independent(columns: Columns, support: Ints) -> tuple[Ints, Floats]:
+    """Independent columns that span the support, and the Cholesky factor of their Gram matrix."""
+    gram, norms = columns.gram_block(support), np.sqrt(columns.sq_norms[support])
+    factor, failed = lapack.dpotrf(gram.T)
+    if failed or np.any(np.diagonal(factor) < 1e-5 * norms):
+        factor, pivots, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-13)
+        kept = pivots[:rank] - 1
+        factor, support = factor[:rank, :rank] * norms[kept], support[kept]
+    return support, factor
+
+
 def least_squares(regression: Regression, support: Ints) -> Floats:
     """Coefficients of y on some columns, from their Gram matrix; redundant columns get zero."""
     return least_squares_many([regression], support)[0]
@@ -148,12 +159,7 @@ def least_squares_many(regressions: list[Regression], support: Ints) -> Floats:
     coefs = np.zeros((len(regressions), columns.p))
     if not len(support):
         return coefs
-    gram, norms = columns.gram_block(support), np.sqrt(columns.sq_norms[support])
-    factor, failed = lapack.dpotrf(gram.T)
-    if failed or np.any(np.diagonal(factor) < 1e-5 * norms):
-        factor, pivots, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-13)
-        kept = pivots[:rank] - 1
-        factor, support = factor[:rank, :rank] * norms[kept], support[kept]
+    support, factor = independent(columns, support)
     products = np.array([regression.xty[support] for regression in regressions])
     coefs[:, support] = lapack.dpotrs(factor, products.T)[0].T
     return coefs

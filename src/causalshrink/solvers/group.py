@@ -31,7 +31,7 @@ class GroupFamily(Family):
 
     groups: Ints
     l1_ratio: float = 0.0
-    tolerance: float = 9e-4
+    tolerance: float = lasso.PATH_TOLERANCE
 
     def _problem(self, regression: Regression) -> GroupProblem:
         scale = self.scale(regression.columns) * (1 if self.factors is None else self.factors)

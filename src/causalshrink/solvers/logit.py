@@ -123,9 +123,8 @@ class Logit:
         last = next(reversed(self._intercepts.values()), self._null)
         intercepts = np.full(len(levels), last)
         if self._sweeps is not None and levels.all():
-            self._sweeps.improve(intercepts, starts, levels, tolerances)
             # A violation met in a sweep is corrected there, and later updates bring back only part of it.
-            tolerances = 1.8 * tolerances
+            self._sweeps.improve(intercepts, starts, levels, 0.6 * tolerances)
         points = self._evaluate(intercepts, starts, levels)
         out, self._residuals = np.empty_like(starts), np.empty((len(levels), self.columns.n))
         pending, before = np.arange(len(levels)), np.full(len(levels), np.inf)
@@ -162,7 +161,9 @@ class Logit:
             self._index, self._design, self._model = index, self.columns.design.take(index), None
             self._weights = lasso.Weights(self.weights.l1[index], self.weights.l2[index])
             self._norms, self._sweeps = np.sqrt(self.columns.sq_norms[index]), None
-            stored = self._design.sparse_columns() if len(index) * self.columns.n > _MAX_UNSWEPT_CELLS else None
+            stored = (
+                self._design.sparse_columns() if len(index) * self.columns.n > _MAX_UNSWEPT_CELLS else None
+            )
             if stored is not None and stored[1].shape[1] == 1:
                 # The one direction that is taken out implicitly can only be the intercept's.
                 values, left, right = stored

@@ -13,7 +13,7 @@ from causalshrink.design.dense import DenseDesign
 from causalshrink.errors import InputError
 from causalshrink.runtime import in_threads
 from causalshrink.solvers import lasso, screening
-from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family
+from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, independent
 from causalshrink.solvers.logit import Logit
 from causalshrink.solvers.regression import Columns, Regression, fitted
 
@@ -75,6 +75,17 @@ class LogitFamily(Family):
                 "which sets no rows aside."
             )
         weights = self.weights(columns)
+        free = (weights.l1 == 0) & (weights.l2 == 0) & (columns.sq_norms > 0)
+        if levels[-1] == 0 and not np.array_equal(free, np.isfinite(weights.l1) & (columns.sq_norms > 0)):
+            intercept, last = maximum_likelihood(regression, np.flatnonzero(np.isfinite(weights.l1)))
+            if len(levels) == 1:
+                return np.array([intercept]), last[None]
+            intercepts, coefs = self._penalised(regression, levels[:-1], tolerance)
+            return np.append(intercepts, intercept), np.vstack([coefs, last])
+        if free.sum() > 1:
+            # Nothing pins down unpenalised columns that the others span, so they stay out.
+            free[independent(columns, np.flatnonzero(free))[0]] = False
+            weights.l1[free] = np.inf
         ridge = self.l1_ratio == 0 and np.all(weights.l2 > 0)
         if ridge and columns.n < min(columns.p, _MAX_ROTATED_ROWS):
             return _wide_ridge(regression, weights.l2, levels, tolerance)

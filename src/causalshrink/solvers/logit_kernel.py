@@ -15,7 +15,9 @@ _kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_m
 
 
 @_kernel
-def linearise(odds: Floats, signs: Floats, root: Floats, state: Floats, before: Floats) -> tuple[float, float]:
+def linearise(
+    odds: Floats, signs: Floats, root: Floats, state: Floats, before: Floats
+) -> tuple[float, float]:
     """Put each row's weighted residual and variance in `state`, and a copy of the residual in `before`.
 
     Returns the intercept's score and curvature.

@@ -146,7 +146,12 @@ class Models:
     def cross_fit(self, splits: list[Split]) -> Nuisance:
         """Each row's predictions from the models that did not see it."""
         n = self.sample.n
-        propensity, outcome, take_up, steps = np.empty(n), np.empty((2, n)), np.empty((2, n)), dict[str, Step]()
+        propensity, outcome, take_up, steps = (
+            np.empty(n),
+            np.empty((2, n)),
+            np.empty((2, n)),
+            dict[str, Step](),
+        )
         for k, (train, test) in enumerate(splits):
             part = self.fit(train)
             propensity[test], outcome[:, test] = part.propensity[test], part.outcome[:, test]
