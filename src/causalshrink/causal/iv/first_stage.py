@@ -105,7 +105,7 @@ def _uncorrected(stages: Stages, whitener: Floats, vcov: str | None) -> Covarian
     sample, residuals = stages.sample, stages.joint.residuals[:, 1:]
     n, clusters, size = sample.n, sample.clusters, residuals.shape[1] * stages.count
     if vcov == "iid":
-        matrix: Floats = np.kron(residuals.T @ residuals / stages.df, whitener @ whitener.T)
+        matrix = np.asarray(np.kron(residuals.T @ residuals / stages.df, whitener @ whitener.T), dtype=float)
         return Covariance(matrix, np.full(size, float(stages.df)), "iid", "iid (classical)")
     norms = np.maximum(np.linalg.norm(residuals, axis=0), 1e-16 * np.linalg.norm(stages.d, axis=0))
     blocks = whitener @ score_variances(*stages.orthonormal, residuals / norms, clusters) @ whitener.T
