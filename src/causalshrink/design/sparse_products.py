@@ -49,13 +49,19 @@ def _accumulate(
     starts: Ints, indices: Ints, data: Floats, source: Floats, out: Floats, transposed: bool, lanes: Any
 ) -> None:
     # The length of the tuple `lanes` is known when compiling. Empty `data` stands for all ones.
+    row = np.empty(len(lanes))
     for i in range(len(starts) - 1):
-        for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            value = data[entry] if len(data) else 1.0
-            if transposed:
-                _add_row(out, indices[entry], value, source, i, lanes)
-            else:
-                _add_row(out, i, value, source, indices[entry], lanes)
+        entries = range(np.uint64(starts[i]), np.uint64(starts[i + 1]))
+        # A row of our own cannot overlap the arguments, so it stays in a register.
+        row[:] = 0
+        if transposed:
+            _add_row(row, 0, 1.0, source, i, lanes)
+            for entry in entries:
+                _add_row(out, indices[entry], data[entry] if len(data) else 1.0, row, 0, lanes)
+        else:
+            for entry in entries:
+                _add_row(row, 0, data[entry] if len(data) else 1.0, source, indices[entry], lanes)
+            _add_row(out, i, 1.0, row, 0, lanes)
 
 
 def _interleaved(rows: int, count: int) -> Floats:
