@@ -1,6 +1,7 @@
 """Our exceptions and warnings, and the checks on options that every layer shares."""
 
 import difflib
+import functools
 import importlib
 import math
 import numbers
@@ -55,7 +56,8 @@ class WeakInstrumentWarning(InferenceWarning):
 
 _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
-_PACKAGE = os.path.dirname(__file__) + os.sep
+# A cached property puts a frame of functools between two of ours.
+_INSIDE = (os.path.dirname(__file__) + os.sep, functools.__file__)
 
 
 def warn(message: str, category: type[CausalShrinkWarning]) -> None:
@@ -68,7 +70,7 @@ def warn(message: str, category: type[CausalShrinkWarning]) -> None:
     if _muted.get():
         return
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_INSIDE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
