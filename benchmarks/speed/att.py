@@ -20,7 +20,7 @@ from benchmarks.speed.race import Field, Race
 
 def quiet_fit(draw):
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cs.InferenceWarning)
+        warnings.simplefilter("ignore", cs.CausalShrinkWarning)
         return cs.ridge_att(**draw.arguments)
 
 
