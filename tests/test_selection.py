@@ -134,3 +134,18 @@ def test_repeated_splits_take_the_median_and_add_their_spread(panel):
     fit = cs.partialling_out(panel, **ROLES, cluster="unit", folds=4, repeats=3, random_state=4)
     assert_close(fit.params, np.median(estimates))
     assert_close(fit.bse**2, np.median(errors**2 + (estimates - np.median(estimates)) ** 2))
+
+
+def test_columns_confined_to_one_cluster_are_selected_on_their_merits():
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(400), 10)
+    trends = np.eye(40)[unit] * year[:, None]
+    arguments = {
+        "outcome": trends[:, :9].sum(axis=1) + rng.normal(size=400),
+        "controls": trends,
+        "absorb": unit,
+        "cluster": unit,
+    }
+    selected = cs.post_lasso(**arguments).selected
+    assert selected[:9] == [f"x{j}" for j in range(9)] and len(selected) <= 11
+    assert len(cs.post_lasso(**arguments, penalty=cs.Plugin(confined="cluster")).selected) <= 5

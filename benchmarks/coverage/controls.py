@@ -140,6 +140,21 @@ def serial_panel(seed):
     )
 
 
+def unit_trends(seed):
+    """Twelve of 40 units trend upwards, in the treatment and in the outcome."""
+    rng = np.random.default_rng(seed)
+    unit, year = np.divmod(np.arange(400), 10)
+    trends = np.eye(40)[unit] * year[:, None]
+    return confounded(
+        trends,
+        trends[:, :12] @ rng.uniform(0.3, 1, 12),
+        rng,
+        lambda: correlated_normals(40, 10, 0.5, rng).ravel(),
+        absorb=[unit, year],
+        cluster=unit,
+    )
+
+
 def many_small(n, p, seed):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((n, p))
@@ -177,6 +192,16 @@ for name, draw in NEW.items():
         Case(name, "double_selection", draw, DOUBLE, new=True),
         Case(name, "partialling_out", draw, PARTIAL, new=True, peers=peers),
     ]
+CASES += [
+    Case("unit trends", "double_selection", unit_trends, DOUBLE),
+    Case(
+        "unit trends",
+        "double_selection, Plugin.lassopack()",
+        unit_trends,
+        fit(cs.double_selection, penalty=cs.Plugin.lassopack()),
+        "fails",
+    ),
+]
 for n, p in ((600, 60), (200, 400)):
     name, draw = f"dense confounding, {n} × {p}", partial(many_small, n, p)
     CASES += [

@@ -1,10 +1,17 @@
 """The spread of the lasso's scores: clustered, and by simulation."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from causalshrink.arrays import Floats
+from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
+from causalshrink.solvers.regression import Columns
+
+_PROBES = 12
+# Every pass of the iteration asks about the same columns.
+_confined: WeakKeyDictionary[Columns, Ints] = WeakKeyDictionary()
 
 
 def cluster_loadings(
@@ -21,6 +28,27 @@ def cluster_loadings(
         return one_way(clusters[0])
     first, second = map(one_way, clusters)
     return np.maximum(first + second - one_way(clusters[0].interact(clusters[1])), np.maximum(first, second))
+
+
+def confined_columns(columns: Columns, clusters: tuple[Factor, ...]) -> Ints:
+    """The columns whose variation lies in about three clusters or fewer.
+
+    With sⱼ_g a cluster's share of column j's sum of squares, 1 / Σ_g sⱼ_g² counts its clusters. That
+    sum is the mean square of Σ_g ±sⱼ_g over random signs, which one pass gives for every column.
+    """
+    if columns not in _confined:
+        concentration = np.zeros(columns.p)
+        for groups in clusters:
+            signs = np.random.default_rng(0).choice(
+                np.array([-1, 1], dtype=np.int8), (groups.levels, _PROBES)
+            )
+            signed = columns.design.map_rows(
+                lambda block, rows: block.weighted_squares(1.0 + rows), signs[groups.codes]
+            )
+            shares = signed / np.where(columns.sq_norms > 0, columns.sq_norms, np.inf)[:, None] - 1
+            concentration = np.maximum(concentration, np.mean(shares**2, axis=1))
+        _confined[columns] = np.flatnonzero((concentration > 1 / 3) & (columns.sq_norms > 0))
+    return _confined[columns]
 
 
 def simulated_bound(

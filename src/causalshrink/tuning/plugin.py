@@ -15,7 +15,7 @@ from causalshrink.solvers import lasso, sqrt_lasso
 from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
-from causalshrink.tuning.loadings import cluster_loadings, simulated_bound
+from causalshrink.tuning.loadings import cluster_loadings, confined_columns, simulated_bound
 from causalshrink.tuning.rule import Context, Fit, Rule
 
 # Residuals whose sum of squares is this share of the response's are rounding error.
@@ -36,6 +36,9 @@ class Plugin(Rule):
         clusters for n when the loadings are clustered.
     robust : Heteroskedastic loadings, ψⱼ² = mean(xⱼ²e²), or else homoskedastic ones.
     clustered : Whether to use cluster loadings, ψⱼ² = Σ_g (Σ_{i∈g} xᵢⱼeᵢ)² / n, when there are clusters.
+    confined : What a column that varies within only a cluster or two gets, such as one state's trend.
+        Its cluster loading would decide its fate whatever its coefficient, so by default it gets the
+        "heteroskedastic" one; "cluster" makes no exception.
     bound : "quantile" as above; "log" puts √(2 log(2p/γ)) for the quantile; "simulated" draws it
         given the columns, `draws` times.
     level : A value for λ itself, in place of the formula.
@@ -57,6 +60,7 @@ class Plugin(Rule):
     gamma: float | None = None
     robust: bool = True
     clustered: bool = True
+    confined: str = "heteroskedastic"
     bound: str = "quantile"
     draws: int = 5000
     level: float | None = None
@@ -83,6 +87,7 @@ class Plugin(Rule):
             check_count(name, getattr(self, name), low)
         for name in ("robust", "clustered", "stop_when_empty", "center_scores", "cluster_correction"):
             check_choice(name, getattr(self, name), [True, False])
+        check_choice("confined", self.confined, ["heteroskedastic", "cluster"])
         check_choice("bound", self.bound, ["quantile", "log", "simulated"])
         check_choice("residuals", self.residuals, ["post", "lasso"])
         check_choice("on_cycle", self.on_cycle, ["union", "last"])
@@ -99,7 +104,14 @@ class Plugin(Rule):
     @classmethod
     def lassopack(cls, **changes: Any) -> Plugin:
         """The rule of `rlasso` in Stata's lassopack and pdslasso; `robust=True` is their `robust`."""
-        rule = cls(robust=False, first_pass=1.0, max_passes=2, on_cycle="last", stop_when_empty=False)
+        rule = cls(
+            robust=False,
+            confined="cluster",
+            first_pass=1.0,
+            max_passes=2,
+            on_cycle="last",
+            stop_when_empty=False,
+        )
         return replace(rule, **changes)
 
     @classmethod
@@ -135,6 +147,8 @@ class Plugin(Rule):
             squares = cluster_loadings(
                 design, residuals, context.clusters, self.center_scores, self.cluster_correction
             )
+            if self.confined != "cluster" and len(confined := confined_columns(columns, context.clusters)):
+                squares[confined] = design.take(confined).weighted_squares(residuals**2) / n
         elif self.robust:
             squares = design.weighted_squares(residuals**2) / n
             if self.center_scores:
