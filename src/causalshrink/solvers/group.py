@@ -115,8 +115,8 @@ class GroupProblem:
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         order = np.argsort(self.groups[index], kind="stable")
-        # Single precision is enough while its rounding stays far below the violations allowed.
-        rough = bool(np.min(tolerances * levels) > 4e-6 * self._top)
+        # Single precision is enough while products stay in range and rounding far below the tolerance.
+        rough = 1e-12 < self._top < 1e12 and bool(np.min(tolerances * levels) > 4e-6 * self._top)
         if self._set is None or self._set.rough > rough or not np.array_equal(self._set.index, index[order]):
             self._set = _WorkingSet(self, index[order], rough=rough)
         scale = self._set.scale
@@ -147,7 +147,7 @@ class _WorkingSet:
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         self.blocks, self.bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(
-            self.storage, np.zeros(len(self.origin)), self.edges, self.blocks, self.bounds
+            self.storage, np.zeros_like(self.origin), self.edges, self.blocks, self.bounds
         )
         self.lengths = np.sqrt(self.bounds)
         self.shares = np.where(self.weights + self.l1 > 0, self.weights + self.l1, 0.1)

@@ -28,9 +28,10 @@ def _gradient(storage: Storage, state: Floats, j: int) -> float:
     read, _, pointers, rows, values = storage
     if not read.shape[1]:
         return state[j]
-    total = 0.0
+    dense = read.dtype.type(0)
     for k in range(read.shape[1]):
-        total += read[j, k] * state[k]
+        dense += read[j, k] * state[k]
+    total = float(dense)
     for entry in range(pointers[j], pointers[j + 1]):
         total += values[np.uint64(entry)] * state[rows[np.uint64(entry)]]
     return total
@@ -39,8 +40,9 @@ def _gradient(storage: Storage, state: Floats, j: int) -> float:
 @_inline
 def _move(storage: Storage, state: Floats, j: int, step: float) -> None:
     _, write, pointers, rows, values = storage
+    factor = write.dtype.type(step)
     for k in range(write.shape[1]):
-        state[k] -= step * write[j, k]
+        state[k] -= factor * write[j, k]
     for entry in range(pointers[j], pointers[j + 1]):
         state[rows[np.uint64(entry)]] -= step * values[np.uint64(entry)]
 

@@ -31,7 +31,7 @@ class Layout:
                 return self._sparse(*stored, scale)
             if columns.n < m:
                 rows = self._dense(index, scale, np.float32 if rough else np.float64)
-                return (rows, rows, *nothing), self.regression.y.copy(), np.empty((columns.n, 0))
+                return (rows, rows, *nothing), self.regression.y.astype(rows.dtype), np.empty((columns.n, 0))
         gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
         return (np.empty((m, 0)), gram, *nothing), self.regression.xty[index] / scale, None
 
