@@ -20,7 +20,7 @@ import causalshrink as cs
 
 COLUMNS = [f"x{j}" for j in range(200)]
 PARTITION_ROWS = 40_000
-WORKER_GB = 0.8
+WORKER_GB = 1.0
 
 
 def write(folder: Path, partitions: int) -> None:
@@ -64,7 +64,8 @@ def main() -> None:
         f"{options.partitions * PARTITION_ROWS:,} rows, {size:.1f} GB of Parquet, {WORKER_GB} GB a worker\n"
     )
     print(
-        "| Workers | Job | Seconds | Scans | Worker peak, GB | Client peak, GB | Estimate |\n|---|---|---|---|---|---|---|"
+        "| Workers | Job | Seconds | Scans | Worker peak, GB | Client peak, GB | Estimate "
+        "|\n|---|---|---|---|---|---|---|"
     )
     jobs = {
         "scan: `frame.sum()`": lambda frame: frame.sum().compute(),
@@ -95,7 +96,8 @@ def main() -> None:
                     f"{fit.params.iloc[0]:.4f} ({fit.bse.iloc[0]:.4f})" if isinstance(fit, cs.Result) else ""
                 )
                 print(
-                    f"| {count} | {name} | {seconds:.1f} | {seconds / scan:.1f} | {worker:.2f} | {own:.2f} | {estimate} |",
+                    f"| {count} | {name} | {seconds:.1f} | {seconds / scan:.1f} | "
+                    f"{worker:.2f} | {own:.2f} | {estimate} |",
                     flush=True,
                 )
 

@@ -135,8 +135,10 @@ def run(full=False):
         caption="Effect of abortion on crime",
         auto_notes=False,
         notes="First differences with year effects; published figures from Belloni, Chernozhukov and Hansen "
-        "(2014), Table 1. Standard errors in parentheses are clustered by state: CR1 in the article's recipe and "
-        "CR3 by default. The defaults also keep all 298 independent controls and cluster the penalty loadings.",
+        "(2014), Table 1. Standard errors in parentheses are clustered by state: CR1 in the "
+        "article's recipe and "
+        "CR3 by default. The defaults also keep all 298 independent controls and cluster the "
+        "penalty loadings.",
     )
     frame = pd.DataFrame(numbers)
     frame.attrs["credit"] = raw.attrs["credit"]

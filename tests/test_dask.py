@@ -35,7 +35,7 @@ def client():
 
 @pytest.fixture
 def messy(panel):
-    """Shuffled so that clusters span partitions, with missing values and a level confined to the last rows."""
+    """Clusters span partitions, values are missing, and one level occurs only in the last rows."""
     frame = panel.sample(frac=1, random_state=0).reset_index(drop=True)
     frame["kind"] = np.where(frame.index > 330, "late", np.where(frame.x5 > 0, "high", "low"))
     frame.loc[[3, 200], "x4"], frame.loc[77, "y"], frame.loc[150, "kind"] = np.nan, np.nan, None

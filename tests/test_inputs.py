@@ -90,7 +90,8 @@ def test_formulas_agree_with_formulaic(survey):
     from formulaic import model_matrix
 
     survey = survey.dropna()
-    terms = "poly(x0, 2) + bs(age, df=4) + kind * np.log(w) + C(year, contr.treatment(2004)) + scale(x2):C(age > 40)"
+    terms = "poly(x0, 2) + bs(age, df=4) + kind * np.log(w) + scale(x2):C(age > 40)"
+    terms += " + C(year, contr.treatment(2004))"
     theirs = model_matrix(terms, survey).iloc[:, 1:]
     assert_close(
         cs.ols(survey, **ROLES, controls=terms).tidy(), cs.ols(survey, **ROLES, controls=theirs).tidy()

@@ -121,7 +121,8 @@ def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict
     weight_name = None if sample.weights is None else _fit_parameter(learner, "sample_weight")
     if sample.weights is not None and weight_name is None:
         raise InputError(
-            f"learner={type(learner).__name__} takes no sample_weight, so it would ignore weights=. Use another."
+            f"learner={type(learner).__name__} takes no sample_weight, so it would ignore "
+            "weights=. Use another."
         )
     cluster_name = _fit_parameter(learner, "cluster") if sample.clusters else None
     unseeded = [
@@ -143,7 +144,8 @@ def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict
                 )
             if np.count_nonzero(getattr(model, "coef_", ())) > len(train) / 2:
                 warn(
-                    "The learner shrinks more coefficients than half the rows it is trained on. If the controls "
+                    "The learner shrinks more coefficients than half the rows it is trained "
+                    "on. If the controls "
                     "confound, that shrinkage leaves a bias which the standard error does not cover.",
                     InferenceWarning,
                 )

@@ -121,11 +121,12 @@ def _cross_fitted(
         equations.append(solve_moments(residuals[:, 0], residuals[:, 1:], sample.projection))
     variances = [covariance([equation], vcov, sample.clusters) for equation in equations]
     estimates, variance = median_of_splits([equation.estimates for equation in equations], variances)
+    predictor = rule.describe(context) if learner is None else " ".join(repr(learner).split())
     selected = sample.controls.named(np.flatnonzero(lasso.chosen))
     return RegressionResult(
         method="Partialling out",
         **result_fields(sample, sample.treatment.names, estimates, variance),
-        penalty=f"{rule.describe(context) if learner is None else ' '.join(repr(learner).split())}; {crossing.describe()}",
+        penalty=f"{predictor}; {crossing.describe()}",
         selected=selected,
         selection={"controls": (len(selected), columns.p)} if learner is None else {},
         _workings=Workings(sample, equations if len(equations) == 1 else [], vcov, handover=residual_model),

@@ -67,7 +67,8 @@ class Workings:
         """For each refit: its label, columns selected, estimates, covariance and degrees of freedom."""
         if self.refit is None:
             raise InputError(
-                "sensitivity() varies a lasso's penalty, so it needs a fit that selects by lasso without cross-fitting."
+                "sensitivity() varies a lasso's penalty, so it needs a fit that selects by "
+                "lasso without cross-fitting."
             )
         refits = {f"{factor:g}": self.refit(factor) for factor in factors}
         if self.unpenalised and (full := self.unpenalised()):

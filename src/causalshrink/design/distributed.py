@@ -174,7 +174,8 @@ class DaskDesign(Design):
         if columns > MAX_COLLECTED_COLUMNS:
             raise InputError(
                 f"This combination of options is not supported with Dask data. {what} is past the limit of "
-                f"{MAX_COLLECTED_COLUMNS}. Use the defaults, or call .compute() on the data if they fit in memory."
+                f"{MAX_COLLECTED_COLUMNS}. Use the defaults, or call .compute() on the data "
+                "if they fit in memory."
             )
         check_size(self.shape[0] * columns, what, "Use fewer columns.")
 
@@ -251,7 +252,8 @@ class DaskDesign(Design):
     def partial_out(self, projection: Projection, *, consume: bool = False) -> DaskDesign:
         if projection.effects and not projection.direct:
             raise InputError(
-                f"absorb= with several large effects ({listing(f.name for f in projection.effects.factors)}) is not "
+                "absorb= with several large effects "
+                f"({listing(f.name for f in projection.effects.factors)}) is not "
                 "supported with Dask data: all but the largest may have 1,000 levels in total."
             )
         weighted = self.scale_rows(projection.root) if projection.weighted else self
@@ -294,7 +296,7 @@ def _apply(
     return function(build(*inputs), *aligned)
 
 
-def _same(block: LocalDesign) -> LocalDesign:
+def _same(block: Any) -> LocalDesign:
     return block
 
 

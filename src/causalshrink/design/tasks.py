@@ -31,7 +31,7 @@ def tree(combine: Callable[[Sequence[Any]], Any], parts: list[Any]) -> Any:
 def compute(parts: Sequence[Any]) -> Sequence[Any]:
     """Run tasks on the current scheduler."""
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-        return dask.compute(*parts, optimize_graph=False)
+        return dask.compute(*parts)
 
 
 def partitions(frame: Any) -> list[Any]:

@@ -58,7 +58,8 @@ def covariance(
     for equation in equations:
         if len(equation.residuals) <= equation.hat.rank:
             raise IdentificationError(
-                f"The final regression has {equation.hat.rank:,} parameters for {len(equation.residuals):,} rows, "
+                f"The final regression has {equation.hat.rank:,} parameters for "
+                f"{len(equation.residuals):,} rows, "
                 "which leaves nothing to estimate the errors from. Use fewer controls or a larger penalty."
             )
     df = np.concatenate([np.full(len(each.estimates), float(_residual_df(each))) for each in equations])

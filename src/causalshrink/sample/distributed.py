@@ -40,8 +40,10 @@ class _Survey:
     moments: tuple[Floats, Floats] | None
 
 
-def _survey_matrix(design: LocalDesign, names: Sequence[str], role: str) -> _Survey:
-    missing = {name: np.flatnonzero(mask) for name, mask in missing_in(design, names, role).items()}
+def _survey_matrix(design: Any, names: Sequence[str], role: str) -> _Survey:
+    missing: dict[str, Ints] = {
+        name: np.flatnonzero(mask) for name, mask in missing_in(design, names, role).items()
+    }
     return _Survey(design.shape[0], missing, design.moments if isinstance(design, DenseDesign) else None)
 
 
@@ -179,7 +181,8 @@ class FrameSource(_Surveyed):
         for part in {part for term in self.terms for part in term if part.kind == "python"}:
             if not _works_row_by_row(part, sample, self.role):
                 raise InputError(
-                    f"{self.role}= term {part.name!r} depends on other rows, which is not supported with Dask data. "
+                    f"{self.role}= term {part.name!r} depends on other rows, which is not "
+                    "supported with Dask data. "
                     "Add it to the frame as a column first."
                 )
         return encoder
@@ -210,7 +213,7 @@ def _columns(partition: pd.DataFrame, variables: Sequence[Hashable]) -> pd.DataF
 def _read_partition(
     encode: Any, probes: pd.DataFrame, size: int, rows: Ints | None, partition: pd.DataFrame
 ) -> Any:
-    # Rows are matched to the client's vectors by position, so a partition must come back the same each time.
+    # Rows are matched to the client's vectors by position, so a partition must always come back the same.
     if len(partition) != size or (
         probes.size and not _probes(partition, probes.columns).astype(str).equals(probes.astype(str))
     ):

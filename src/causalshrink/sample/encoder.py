@@ -206,7 +206,7 @@ class Encoder:
         return matrix
 
     def _entries(self, values: dict[Part, Any], n: int) -> Iterator[tuple[Floats, Ints, Ints, int]]:
-        """Blocks with at most one entry a row: its value, the rows that have one, their columns, the width."""
+        """Blocks of at most one entry a row: the values, the rows with one, their columns, the width."""
         every_row, first_column, ones = np.arange(n), np.zeros(n, dtype=int), np.ones(n)
         for term, cells in zip(self._terms, self._cells, strict=True):
             if not len(cells):

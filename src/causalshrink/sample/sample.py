@@ -268,7 +268,8 @@ def _usable_rows(sources: dict[str, Source], n: int) -> tuple[Ints | None, dict[
         if left < 2:
             causes = "".join(f"; {count:,} dropped: {why}" for why, count in dropped.items())
             raise InputError(
-                f"The data leave {counted(left, 'sample row')} (n_samples={left}{causes}). At least 2 are needed."
+                f"The data leave {counted(left, 'sample row')} (n_samples={left}{causes}). At "
+                "least 2 are needed."
             )
 
     missing: dict[str, Mask] = {}
@@ -297,7 +298,8 @@ def _weights(source: Source, rows: Ints | None) -> Block:
         raise InputError(f"weights= must be one numeric column, but gives {listing(block.names) or 'none'}.")
     if negative := int(np.count_nonzero(block.values < 0)):
         raise InputError(
-            f"weights={block.names[0]!r} is negative in {counted(negative, 'row')}; weights must be at least 0."
+            f"weights={block.names[0]!r} is negative in {counted(negative, 'row')}; weights "
+            "must be at least 0."
         )
     return block
 
@@ -353,7 +355,8 @@ def _separate_roles(blocks: dict[str, Block], has_outcome: bool, required: Colle
         if clash := [name for name in shared if (seen[name], role) != ("keep", "controls")]:
             error = InputError if seen[clash[0]] == "outcome" else IdentificationError
             raise error(
-                f"{clash[0]!r} is in both {seen[clash[0]]}= and {role}=; a column can have one role. Remove it from {role}=."
+                f"{clash[0]!r} is in both {seen[clash[0]]}= and {role}=; a column can have "
+                f"one role. Remove it from {role}=."
             )
         if shared:
             blocks[role] = blocks[role].without(shared)

@@ -131,7 +131,7 @@ def solve_path(
     while done < len(levels):
         batch = levels[done : done + _BATCH]
         forced[solver.support] = True
-        # A spare column costs a sweep little but a Gram block much; a missed one costs the batch a second pass.
+        # A spare column costs a sweep little but a Gram block much; a missed one costs a second pass.
         near, room = (0.8, columns.p) if sweeps else (0.8 - 0.015 * len(batch), 35 * len(batch))
         index = _working_set(expected, near * batch[-1], bounds, forced | (beta != 0), room)
         solved = sweeps.solve(index, batch, beta) if sweeps else None

@@ -174,8 +174,8 @@ class Regression:
 
     def gradients(self, coefs: Floats, index: Ints | None = None) -> Floats:
         """X'(y − Xb), one row for each row b of `coefs`, which may hold only the columns `index`."""
-        used = np.flatnonzero(coefs.any(axis=0))
-        coefs, used = coefs[:, used], used if index is None else index[used]
+        nonzero = np.flatnonzero(coefs.any(axis=0))
+        coefs, used = coefs[:, nonzero], nonzero if index is None else index[nonzero]
         if self.columns.gram is not None:
             return self.xty - coefs @ self.columns.gram[used]
         # A fit's last check is often the next fit's starting point.
