@@ -102,6 +102,13 @@ def test_no_penalty_with_more_columns_than_rows_fits_every_label(l1_ratio):
     assert_close(special.expit(path.predict(X)[:, 1]), y)
 
 
+def test_an_unpenalised_column_that_separates_leaves_the_others_out():
+    X = draw()[0]
+    with pytest.warns(cs.TuningWarning, match="separate"):
+        fit = cs.LogisticLasso(cs.CrossValidation(2), penalty_factor={"x1": 0}).fit(X, X[:, 1] > 3)
+    assert fit.selected_ == ["x1"]
+
+
 def test_separation_without_a_penalty_warns_and_classifies():
     X, y = draw(strength=1e6)
     with pytest.warns(cs.TuningWarning, match="separate"):

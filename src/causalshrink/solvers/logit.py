@@ -75,7 +75,14 @@ class _Curvature:
                     regression, self.weights, levels[k : k + 1], tolerance=tolerances[k], start=coefs[k]
                 )[0]
             return out
-        return self.solver.solve_each(coefs @ self.columns.full_gram() + gradients, levels, tolerances, coefs)
+        gram = self.columns.full_gram()
+        try:
+            return self.solver.solve_each(coefs @ gram + gradients, levels, tolerances, coefs)
+        except ConvergenceError:
+            # A Hessian that is singular to rounding may leave the model no minimum. Damping gives it one.
+            gram.flat[:: len(gram) + 1] *= 1 + 1e-9
+            self.solver = lasso.SharedGram(gram, self.weights, self.mass**0.5)
+            return self.solver.solve_each(coefs @ gram + gradients, levels, tolerances, coefs)
 
 
 class Logit:
@@ -97,6 +104,9 @@ class Logit:
         free = np.flatnonzero(self.usable & (weights.l1 == 0))
         if 0 < len(free) < self.usable.sum():
             self.solve(free, np.zeros(1), np.zeros((1, len(free))), np.zeros(1))
+            if np.all(np.abs(self._residuals) < root / 2):
+                # Unpenalised columns that separate the classes leave nothing for the others to explain.
+                self.usable &= weights.l1 + weights.l2 == 0
             self.first_entry = self.entry_levels()[0]
         else:
             self.first_entry = self._entry(regression.xty)
@@ -191,7 +201,7 @@ class Logit:
         bounds /= self._norms
         common = np.max(bounds, axis=1, initial=0.0) / 10
         np.maximum(bounds, common[:, None], out=bounds, where=self._weights.l1 == 0)
-        rounding = _ROUNDING * (self._y_norm + sizes @ self._norms / 10)
+        rounding = _ROUNDING * (self._y_norm + sizes @ self._norms / 100)
         allowed = (tolerances[:, None] * bounds + rounding[:, None]) * self._norms
         of_intercept = np.abs(sums) / self.columns.mass**0.5 / (5 * tolerances * common + rounding)
         return np.maximum(np.max(failures / allowed, axis=1, initial=0.0), of_intercept)

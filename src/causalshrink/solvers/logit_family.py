@@ -149,7 +149,8 @@ def _wide_ridge(
     vectors, lengths = vectors[:, kept], np.sqrt(values[kept])
     rotated = Regression(Columns(DenseDesign(vectors * lengths), columns.root), regression.y)
     weights = lasso.Weights(np.zeros(len(lengths)), np.ones(len(lengths)))
-    intercepts, coefs = Logit(rotated, weights).path(levels, tolerance)
+    # Rotating back can gather several small violations in one column.
+    intercepts, coefs = Logit(rotated, weights).path(levels, tolerance / 5)
     return intercepts, columns.design.rmatmul(vectors @ (coefs / lengths).T).T * inverse**2
 
 
