@@ -20,7 +20,7 @@ import causalshrink as cs
 
 COLUMNS = [f"x{j}" for j in range(200)]
 PARTITION_ROWS = 40_000
-WORKER_GB = 1.0
+WORKER_GB = 1.5
 
 
 def write(folder: Path, partitions: int) -> None:
@@ -55,7 +55,7 @@ def measured(job, workers: list[psutil.Process]) -> tuple[float, float, float, o
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--partitions", type=int, default=80)
+    parser.add_argument("--partitions", type=int, default=120)
     parser.add_argument("--workers", type=int, nargs="+", default=[2, 1])
     options = parser.parse_args()
     write(options.folder, options.partitions)

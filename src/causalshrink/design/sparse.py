@@ -183,13 +183,20 @@ class SparseDesign(LocalDesign):
             projection.columns, projection.coefficients(weighted.rmatmul(projection.columns).T)
         )
         fragile = np.flatnonzero(result.sq_norms < _CANCELLATION * weighted.sq_norms)
-        return result._with_columns(fragile, self._residuals(fragile, projection)) if len(fragile) else result
+        if not len(fragile):
+            return result
+        residuals = self._residuals(fragile, projection)
+        if residuals.nnz:
+            return result._with_columns(fragile, residuals)
+        result.sq_norms[fragile] = 0
+        return result
 
     def _residuals(self, columns: Ints, projection: Projection) -> Matrix:
         parts, stored = [], 0
-        step = max(CHUNK_CELLS // self.shape[0], 1)
+        step, chosen = max(CHUNK_CELLS // self.shape[0], 1), self.values[:, columns].tocsc()
         for start in range(0, len(columns), step):
-            block = self.take(columns[start : start + step]).to_dense()
+            part = slice(start, start + step)
+            block = SparseDesign(chosen[:, part], self.left, self.right[:, columns[part]]).to_dense()
             parts.append(sparse.csc_array(projection.partial(block)))
             stored += parts[-1].nnz
             what = "Storing the sparse columns that keep= and absorb= almost explain"

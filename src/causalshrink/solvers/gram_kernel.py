@@ -240,6 +240,8 @@ def solve_levels(
             for j in range(m):
                 terms += abs(v[BETA, j]) * v[NORM, j]
                 active += v[BETA, j] != 0
+            # A Gram matrix that is itself a difference is noisier, and can hold tied columns in a loop.
+            terms *= 1 if rounds < 8 else 100 if rounds < 200 else 1e5
             for j in range(m):
                 slack = tolerance * v[L1, j] + ROUNDING * terms * v[NORM, j]
                 v[SLACK, j] = slack if v[UNIT_L1, j] < inf else inf
