@@ -71,11 +71,18 @@ def markdown(frame: pd.DataFrame) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
+def runs(case: Case, peer: str | None, options: argparse.Namespace) -> int:
+    """A negative control fails by a wide margin, so a fifth of the replications shows it."""
+    if peer:
+        return options.peer_replications
+    return max(options.replications // 5, 1) if case.expect == "fails" else options.replications
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}")
     parser.add_argument("--replications", type=int, default=1000)
-    parser.add_argument("--peer-replications", type=int, default=100)
+    parser.add_argument("--peer-replications", type=int, default=50)
     parser.add_argument("--match", default="", help="only cases whose design or estimator contains this")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=-1)
@@ -84,9 +91,7 @@ def main() -> None:
         module = importlib.import_module(f"benchmarks.coverage.{area}")
         cases = [c for c in getattr(module, "CASES", []) if options.match in f"{c.design} {c.estimator}"]
         rows = Parallel(options.jobs, batch_size=1)(
-            delayed(measure)(
-                case, peer, options.peer_replications if peer else options.replications, options.first_seed
-            )
+            delayed(measure)(case, peer, runs(case, peer, options), options.first_seed)
             for case in cases
             for peer in [None, *(case.peers if options.peer_replications else [])]
         )

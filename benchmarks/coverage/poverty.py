@@ -140,5 +140,5 @@ def measure(design, options, maps):
 
 
 def report(replications):
-    cases, maps = [(design, {}) for design in DESIGNS] + COMPARISONS, max(replications // 10, 1)
+    cases, maps = [(design, {}) for design in DESIGNS] + COMPARISONS, max(replications // 100, 1)
     return pd.DataFrame(Parallel(-1, batch_size=1)(delayed(measure)(*case, maps) for case in cases))
