@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def run(race: Race, alone: bool) -> str:
             timed = best_time(entrant)
         except ModuleNotFoundError:
             cells[name] = "missing"
+            continue
+        except subprocess.TimeoutExpired as error:
+            cells[name] = f"over {error.timeout:g} s"
             continue
         remark = field.remark(timed.output) if field.remark else ""
         seconds[name], cells[name] = (

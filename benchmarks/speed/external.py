@@ -8,12 +8,15 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
 from benchmarks.speed.race import Timed
+
+_PATIENCE = 45
 
 _R = """
 if (!requireNamespace("glmnet", quietly = TRUE)) quit(status = 42)
@@ -65,6 +68,15 @@ def adelie(call: str, output: str, x, **vectors) -> Timed:
     )
 
 
+def grpnet(x, model: str, output: str, **vectors):
+    """The entrant for adelie's path over `alphas`, on columns that it scales by `sd`."""
+    matrix = (
+        "ad.matrix.standardize(ad.matrix.sparse(x))" if sparse.issparse(x) else "(x - x.mean(axis=0)) / sd"
+    )
+    call = f"ad.grpnet({matrix}, {model}, lmda_path=alphas, early_exit=False, progress_bar=False)"
+    return partial(adelie, call, output, x, **vectors)
+
+
 def _run(interpreter, template, reader, call, output, x, vectors) -> Timed:
     if not interpreter:
         raise ModuleNotFoundError
@@ -81,7 +93,12 @@ def _run(interpreter, template, reader, call, output, x, vectors) -> Timed:
         script = template.format(vectors="\n".join(map(reader.format, vectors)), call=call, output=output)
         (folder / "script").write_text(script)
         done = subprocess.run(
-            [interpreter, "script"], cwd=folder, capture_output=True, text=True, check=False
+            [interpreter, "script"],
+            cwd=folder,
+            timeout=_PATIENCE,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if done.returncode == 42:
             raise ModuleNotFoundError

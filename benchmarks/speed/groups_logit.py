@@ -25,14 +25,6 @@ def violation(x, residuals, levels, coefs, l1_ratio, size):
     return f"{worst:.0e}" + (f", {len(coefs)} penalties" if len(coefs) < len(levels) else "")
 
 
-def adelie(x, model, output, **vectors):
-    matrix = (
-        "ad.matrix.standardize(ad.matrix.sparse(x))" if sparse.issparse(x) else "(x - x.mean(axis=0)) / sd"
-    )
-    call = f"ad.grpnet({matrix}, {model}, lmda_path=alphas, early_exit=False, progress_bar=False)"
-    return partial(external.adelie, call, output, x, **vectors)
-
-
 def warm_path(model, scaled, y, alphas):
     """A skglm estimator at each penalty, on data that are scaled already. Intercepts come first."""
     rows = []
@@ -73,7 +65,7 @@ def group_field(make, l1_ratio, peers):
     model = f"ad.glm.gaussian(y), groups=np.arange(0, {p}, {SIZE})"
     entrants = {
         "ours": lambda: ours().coefs,
-        "adelie": adelie(x, model, "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd),
+        "adelie": external.grpnet(x, model, "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd),
         "skglm": skglm,
     }
     return Field({name: entrants[name] for name in ["ours", *peers]}, remark)
@@ -106,7 +98,7 @@ def binomial_field(make, peers):
     entrants = {
         "ours": ours,
         "glmnet": partial(external.glmnet, call, "as.matrix(coef(fit))", x, y=y, alphas=alphas),
-        "adelie": adelie(x, "ad.glm.binomial(y)", output, y=y, alphas=alphas, sd=sd, means=means),
+        "adelie": external.grpnet(x, "ad.glm.binomial(y)", output, y=y, alphas=alphas, sd=sd, means=means),
         "skglm": skglm,
     }
     return Field({name: entrants[name] for name in ["ours", *peers]}, remark)

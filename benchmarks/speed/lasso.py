@@ -67,21 +67,13 @@ def path_field(make, peers):
 
         return Lasso().path(scaled, y, alphas=alphas)[1][: len(sd)].T / sd
 
-    matrix = "ad.matrix.sparse(x)" if sparse.issparse(x) else "x"
     entrants = {
         "ours": lambda: cs.lasso_path(x, y, penalties=levels).coefs,
         "glmnet": partial(
             external.glmnet, "glmnet(x, y, lambda = alphas)", "as.matrix(fit$beta)", x, y=y, alphas=alphas
         ),
-        "adelie": partial(
-            external.adelie,
-            f"ad.grpnet(ad.matrix.standardize({matrix}), ad.glm.gaussian(y), "
-            "lmda_path=alphas, early_exit=False, progress_bar=False)",
-            "fit.betas.toarray() / sd",
-            x,
-            y=y,
-            alphas=alphas,
-            sd=sd,
+        "adelie": external.grpnet(
+            x, "ad.glm.gaussian(y)", "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd
         ),
         "scikit-learn": scikit_learn,
         "celer": celer,

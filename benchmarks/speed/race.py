@@ -42,7 +42,7 @@ class Race:
 
 
 def best_time(entrant: Callable[[], Any], budget: float = 1.5, pause: float = 0.3) -> Timed:
-    """The fastest of up to 30 runs within the budget. A first run under 10 s is only a warm-up."""
+    """The fastest of up to 30 runs within the budget. A first run under 10 s is followed by another."""
     # Let another library's spinning BLAS threads go to sleep first.
     time.sleep(pause)
     times: list[float] = []

@@ -125,8 +125,11 @@ def check_identified(
     raise IdentificationError(f"treatment={name!r} {cause}, so its effect is not identified. {remedy}")
 
 
-def check_not_spanned(sample: Sample, columns: Columns) -> None:
-    """Refuse a treatment that all the controls span together, though a lasso may not select them all."""
+def check_not_spanned(sample: Sample, columns: Columns, regressions: list[Regression] | None = None) -> None:
+    """Refuse a treatment that all the controls span together, though a lasso may not select them all.
+
+    The treatments' `regressions` on the columns, if they are at hand, save a pass.
+    """
     live = np.flatnonzero(columns.sq_norms[: len(sample.controls)])
     if not 0 < len(live) < min(sample.n - sample.projection.rank - 1, _MAX_SCREENED):
         return
@@ -134,8 +137,8 @@ def check_not_spanned(sample: Sample, columns: Columns) -> None:
     if columns.gram is None and sample.n > 2 * len(live):
         # What holds in every row holds in a few, and those are far cheaper to check.
         rows = np.linspace(0, sample.n - 1, len(live) + len(live) // 20 + 10).astype(int)
-        screened, d = Columns(columns.design.rows(rows), columns.root[rows]), d[rows]
-    regressions = [Regression(screened, column) for column in d.T]
+        screened, d, regressions = Columns(columns.design.rows(rows), columns.root[rows]), d[rows], None
+    regressions = regressions or [Regression(screened, column) for column in d.T]
     fill_xty(regressions)
     coefs = least_squares_many(regressions, live[screened.sq_norms[live] > 0])
     # A Gram matrix only screens; the verdict comes from QR.

@@ -54,7 +54,7 @@ class Targets:
         )
         factors = [np.where(np.arange(columns.p) == p + j, np.inf, 1.0) for j in range(k)]
         lassos = select(rule, columns, [*[sample.y] * k, *sample.d.T], context, factors * 2, hierarchy)
-        check_not_spanned(sample, columns)
+        check_not_spanned(sample, columns, [each.regression for each in lassos[k:]])
         return cls(sample, controls, columns, lassos[:k], lassos[k:])
 
     @property

@@ -136,19 +136,21 @@ class Regression:
     def __init__(self, columns: Columns, y: Floats, xty: Floats | None = None) -> None:
         self.columns, self.y = columns, y
         self.yty = float(y @ y)
-        self._xty = xty
+        self._xty: Any = None
+        if xty is not None:
+            self.remember_xty(xty)
         self._last_gradients: tuple[Any, Floats] = None, np.empty(0)
 
     @property
     def xty(self) -> Floats:
         """X'y, with zero for columns that no fit may use."""
         if self._xty is None:
-            self._xty = self.columns.design.rmatmul(self.y)
-        return np.where(self.columns.sq_norms > 0, self._xty, 0.0)
+            self.remember_xty(self.columns.design.rmatmul(self.y))
+        return self._xty
 
     def remember_xty(self, xty: Floats) -> None:
         """Accept X'y from a pass that had other work to do as well."""
-        self._xty = xty
+        self._xty = np.where(self.columns.sq_norms > 0, xty, 0.0)
 
     def training(
         self, rows: Ints, gram: Floats | None = None, products: Floats | None = None
@@ -195,10 +197,18 @@ def fitted(design: Design, coefs: Floats) -> Floats:
     return design.take(used).matmul(coefs[:, used].T)
 
 
-def fill_xty(regressions: list[Regression]) -> None:
-    """Compute X'y for regressions on the same columns in one pass."""
-    missing = [regression for regression in regressions if regression._xty is None]
+def fill_xty(regressions: list[Regression], *, gram: bool = False) -> None:
+    """Compute X'y for regressions on the same columns in one pass, and with `gram` X'X in that pass too."""
+    columns, missing = regressions[0].columns, [each for each in regressions if each._xty is None]
     if missing:
-        products = missing[0].columns.design.rmatmul(np.column_stack([each.y for each in missing]))
+        responses = np.column_stack([each.y for each in missing])
+        if gram and columns.gram is None:
+            columns.gram, products = columns.design.map_rows(
+                lambda block, y: (block.gram(), block.rmatmul(y)), responses
+            )
+        else:
+            products = columns.design.rmatmul(responses)
         for regression, xty in zip(missing, products.T, strict=True):
             regression.remember_xty(xty)
+    if gram:
+        columns.full_gram()

@@ -12,7 +12,7 @@ from scipy import special
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import InputError, check_choice, check_count, check_number
 from causalshrink.solvers import lasso, sqrt_lasso
-from causalshrink.solvers.family import ElasticNetFamily, Family, least_squares
+from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
 from causalshrink.tuning.loadings import cluster_loadings, confined_columns, simulated_bound
@@ -164,9 +164,8 @@ class Plugin(Rule):
     def fit_many(self, problems: list[tuple[Family, Regression]], context: Context) -> list[Fit]:
         """Iterate all the regressions in step, so that they share each pass over the design."""
         columns = problems[0][1].columns
-        if columns.p <= min(columns.design.cheap_gram_width * len(problems), 4000):
-            columns.full_gram()
-        fill_xty([regression for _, regression in problems])
+        narrow = columns.p <= min(columns.design.cheap_gram_width * len(problems), MAX_GRAM_COLUMNS)
+        fill_xty([regression for _, regression in problems], gram=narrow)
         iterations = [
             _Iteration(self, regression, _factors(family, columns.p), isinstance(family, SqrtLassoFamily))
             for family, regression in problems
