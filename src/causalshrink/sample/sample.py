@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.arrays import Floats, Ints, Mask, Variable
+from causalshrink.arrays import Floats, Ints, Variable
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
 from causalshrink.errors import (
     DroppedColumnsWarning,
     DroppedRowsWarning,
-    IdentificationError,
     InputError,
     counted,
     listing,
@@ -28,6 +27,8 @@ from causalshrink.errors import (
 from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.formula import uses_dot
 from causalshrink.sample.frames import as_pandas, has_column
+from causalshrink.sample.roles import check_clusters, separate_roles
+from causalshrink.sample.rows import common_rows, role_factors, usable_rows
 from causalshrink.sample.sources import Block, FrameSource, Source
 from causalshrink.tuning.rule import Context
 
@@ -86,7 +87,7 @@ class Sample:
         kept = np.delete(np.arange(self.n), positions)
         blocks = {role: getattr(self, role) for role in _BLOCK_ROLES}
         clusters = tuple(factor.rows(kept) for factor in self.clusters)
-        _check_clusters(clusters)
+        check_clusters(clusters)
         return replace(
             self,
             n=len(kept),
@@ -178,19 +179,19 @@ def read_sample(
     for role in required:
         if role not in sources:
             raise InputError(f"{role}= is required: give a column name, a formula or an array.")
-    n_input, index = _common_rows(sources)
-    rows, dropped, weights = _usable_rows(sources, n_input)
+    n_input, index = common_rows(sources)
+    rows, dropped, weights = usable_rows(sources, n_input)
     n = n_input if rows is None else len(rows)
     blocks = {
         role: sources[role].block(rows, all_levels=role in penalised) if role in sources else Block.empty(n)
         for role in _BLOCK_ROLES
     }
-    clusters, effects = (tuple(_factors(sources, role, rows)) for role in ("cluster", "absorb"))
-    _check_clusters(clusters)
+    clusters, effects = (tuple(role_factors(sources, role, rows)) for role in ("cluster", "absorb"))
+    check_clusters(clusters)
     groups = sources.get("groups")
     return Sample(
         n=n,
-        **_separate_roles(blocks, "outcome" in sources, required),
+        **separate_roles(blocks, "outcome" in sources, required),
         weights=None if weights is None else weights.values[:, 0] / weights.values.mean(),
         weights_name=None if weights is None else weights.names[0],
         clusters=clusters,
@@ -234,142 +235,3 @@ def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
         free: list[Hashable] = [] if frame is None else [name for name in frame.columns if name not in taken]
         sources[role] = read(role, roles[role], frame, free)
     return distributed.survey_frames(sources) if lazy else sources
-
-
-def _common_rows(sources: dict[str, Source]) -> tuple[int, pd.Index | None]:
-    first, *others = sources.values()
-    for source in others:
-        if source.n != first.n:
-            raise InputError(
-                f"{source.role}= has {counted(source.n, 'row')} but {first.role}= has {first.n:,}. "
-                "Every argument needs one row for each observation."
-            )
-    indexed = [(source.role, source.index) for source in sources.values() if source.index is not None]
-    for role, index in indexed[1:]:
-        if not index.equals(indexed[0][1]):
-            raise InputError(
-                f"The index of {role}= differs from that of {indexed[0][0]}=, so their rows may not match. "
-                "Align them with .reindex or .loc, or pass .to_numpy() to pair the rows by position."
-            )
-    return first.n, indexed[0][1] if indexed else None
-
-
-def _usable_rows(sources: dict[str, Source], n: int) -> tuple[Ints | None, dict[str, int], Block | None]:
-    """Drop rows with missing values, then with zero weight, then singletons. Also returns the weights."""
-    rows: Ints | None = None
-    dropped: dict[str, int] = {}
-
-    def drop(mask: Mask, reason: str) -> None:
-        nonlocal rows
-        if mask.any():
-            dropped[reason] = int(mask.sum())
-            rows = np.flatnonzero(~mask) if rows is None else rows[~mask]
-        left = n if rows is None else len(rows)
-        if left < 2:
-            causes = "".join(f"; {count:,} dropped: {why}" for why, count in dropped.items())
-            raise InputError(
-                f"The data leave {counted(left, 'sample row')} (n_samples={left}{causes}). At "
-                "least 2 are needed."
-            )
-
-    missing: dict[str, Mask] = {}
-    for source in sources.values():
-        for name, mask in source.missing().items():
-            missing[name] = missing.get(name, False) | mask
-    counts = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
-    drop(np.any(list(missing.values()), axis=0), f"missing values in {counts}")
-    weights = _weights(sources["weights"], rows) if "weights" in sources else None
-    complete = rows
-    if weights is not None:
-        drop(weights.values[:, 0] == 0, "zero weight")
-    if effects := _factors(sources, "absorb", rows):
-        drop(_singletons(effects), "singletons of the absorbed effects")
-    for reason, count in dropped.items():
-        warn(f"Dropped {counted(count, 'row')} of {n:,}: {reason}.", DroppedRowsWarning)
-    if weights is not None and rows is not None and rows is not complete:
-        kept = rows if complete is None else np.searchsorted(complete, rows)
-        weights = replace(weights, design=weights.design.rows(kept))
-    return rows, dropped, weights
-
-
-def _weights(source: Source, rows: Ints | None) -> Block:
-    block = source.block(rows, all_levels=True)
-    if len(block) != 1 or any(term.categorical for term in block.terms):
-        raise InputError(f"weights= must be one numeric column, but gives {listing(block.names) or 'none'}.")
-    if negative := int(np.count_nonzero(block.values < 0)):
-        raise InputError(
-            f"weights={block.names[0]!r} is negative in {counted(negative, 'row')}; weights "
-            "must be at least 0."
-        )
-    return block
-
-
-def _factors(sources: dict[str, Source], role: str, rows: Ints | None) -> list[Factor]:
-    source = sources.get(role)
-    return source.factors(rows) if isinstance(source, FrameSource) else []
-
-
-def _singletons(effects: list[Factor]) -> Mask:
-    """Rows alone in a level, including those left alone once others go."""
-    alone = np.zeros(len(effects[0].codes), dtype=bool)
-    while True:
-        before = np.count_nonzero(alone)
-        for factor in effects:
-            alone |= (np.bincount(factor.codes[~alone], minlength=factor.levels) == 1)[factor.codes]
-        if np.count_nonzero(alone) == before:
-            return alone
-
-
-def _check_clusters(clusters: tuple[Factor, ...]) -> None:
-    if len(clusters) > 2:
-        raise InputError(
-            f"cluster= has {len(clusters)} variables ({listing(f.name for f in clusters)}); give one or two."
-        )
-    for factor in clusters:
-        if factor.levels < 2:
-            raise InputError(
-                f"cluster={factor.name!r} has 1 level in the sample; clustering needs at least 2."
-            )
-
-
-def _separate_roles(blocks: dict[str, Block], has_outcome: bool, required: Collection[str]) -> dict[str, Any]:
-    """Refuse a column with two roles, except that keep= takes a column over from controls=."""
-    outcome = blocks["outcome"]
-    if has_outcome and (
-        len(outcome) != 1 or any(term.categorical and _levels(outcome) > 2 for term in outcome.terms)
-    ):
-        raise InputError(
-            f"outcome= must be one numeric variable, but gives {listing(outcome.names) or 'none'}. "
-            "Convert it to numbers, or fit one outcome at a time."
-        )
-    for role in required:
-        if role in blocks and not len(blocks[role]):
-            raise InputError(f"{role}= gives no columns; give at least one.")
-    seen: dict[str, str] = {}
-    for role in ("outcome", "treatment", "instruments", "keep", "controls"):
-        shared = [
-            name
-            for name in blocks[role].names
-            if name in seen and _same(name, blocks[seen[name]], blocks[role])
-        ]
-        if clash := [name for name in shared if (seen[name], role) != ("keep", "controls")]:
-            error = InputError if seen[clash[0]] == "outcome" else IdentificationError
-            raise error(
-                f"{clash[0]!r} is in both {seen[clash[0]]}= and {role}=; a column can have "
-                f"one role. Remove it from {role}=."
-            )
-        if shared:
-            blocks[role] = blocks[role].without(shared)
-        if role != "controls":
-            seen.update(dict.fromkeys(blocks[role].names, role))
-    return blocks
-
-
-def _same(name: str, *blocks: Block) -> bool:
-    """A transformed Series keeps its name, so a shared name alone does not make a shared column."""
-    first, second = (block.design.take(np.array([block.names.index(name)])).to_dense() for block in blocks)
-    return np.array_equal(first, second)
-
-
-def _levels(block: Block) -> int:
-    return max(map(len, block.encoder.levels.values())) if block.encoder else 0
