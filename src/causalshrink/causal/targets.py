@@ -85,7 +85,7 @@ class Targets:
         # One factorisation of every column in use serves all the treatments.
         used = np.unique(np.concatenate(unions))
         design = design.take(used)
-        factor = design.compress(responses)[0]
+        factor = design.compress(responses)
         equations = []
         for k, (j, pair, chosen) in enumerate(zip(targets, pairs, unions, strict=True)):
             positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + k])

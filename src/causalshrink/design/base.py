@@ -77,11 +77,12 @@ class Design(ABC):
         """Σ_g (Σ_{i∈g} xᵢⱼ vᵢₖ)² for an n × k matrix, as a p × k matrix."""
 
     @abstractmethod
-    def compress(self, extra: Floats, groups: Factor | None = None) -> tuple[Floats, Ints]:
-        """Fewer rows with the cross-products of [X, extra], and each row's group.
+    def compress(self, extra: Floats) -> Floats:
+        """The R factor of [X, extra]: fewer rows with the same cross-products, found without squaring."""
 
-        Rows are rotated within groups, never squared. Without groups they are the R factor of QR.
-        """
+    @abstractmethod
+    def compress_within(self, extra: Floats, groups: Factor) -> tuple[Floats, Ints]:
+        """[X, extra] sorted by group, with each tall group as its R factor, and each row's group."""
 
     @abstractmethod
     def map_groups(self, function: Callable[[Floats, Ints], Any], extra: Floats, groups: Factor) -> list[Any]:

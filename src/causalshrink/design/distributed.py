@@ -151,12 +151,10 @@ class DaskDesign(Design):
         ]
         return [each for each in tasks.compute([*(part[0] for part in parts), *met]) if each is not None]
 
-    def compress(self, extra: Floats, groups: Factor | None = None) -> tuple[Floats, Ints]:
-        if groups is None:
-            factor = self.map_rows(
-                lambda block, rows: block.compress(rows)[0], extra, combine=_merge_triangles
-            )
-            return factor, np.zeros(len(factor), dtype=np.intp)
+    def compress(self, extra: Floats) -> Floats:
+        return self.map_rows(lambda block, rows: block.compress(rows), extra, combine=_merge_triangles)
+
+    def compress_within(self, extra: Floats, groups: Factor) -> tuple[Floats, Ints]:
         width = self.shape[1] + extra.shape[1]
         self._check_collectable(np.minimum(groups.sizes, width).sum() * self.shape[1] / self.shape[0])
         return compress_groups(

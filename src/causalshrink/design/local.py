@@ -137,16 +137,17 @@ class LocalDesign(Design):
     def row_forms(self, matrix: Floats) -> Floats:
         return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for _, block in self.chunks()])
 
-    def compress(self, extra: Floats, groups: Factor | None = None) -> tuple[Floats, Ints]:
+    def compress(self, extra: Floats) -> Floats:
         width = self.shape[1] + extra.shape[1]
-        if groups is not None:
-            return compress_groups(np.hstack([self.to_dense(), extra]), groups.codes)
         what = f"Least squares on {width:,} columns"
         check_size(min(self.shape[0], 5 * width) * width, what, "Use fewer columns, or absorb factors.")
         factor = np.empty((0, width))
         for rows, block in self.chunks(min_rows=4 * width):
             factor = triangle([[factor], [block, extra[rows]]])
-        return factor, np.zeros(len(factor), dtype=np.intp)
+        return factor
+
+    def compress_within(self, extra: Floats, groups: Factor) -> tuple[Floats, Ints]:
+        return compress_groups(np.hstack([self.to_dense(), extra]), groups.codes)
 
     def map_groups(self, function: Callable[[Floats, Ints], Any], extra: Floats, groups: Factor) -> list[Any]:
         order, ends = np.argsort(groups.codes, kind="stable"), np.cumsum(groups.sizes)

@@ -34,9 +34,9 @@ class Repeats:
     def factor(self, responses: Floats) -> Floats:
         """An R factor of [X, responses] that is right in X's own rows, which is all that `Span` reads."""
         if self.cells is None:
-            return self.design.compress(responses)[0]
+            return self.design.compress(responses)
         root = np.sqrt(self.cells.sizes)
-        return self.distinct.scale_rows(root).compress(self.cells.sums(responses) / root[:, None])[0]
+        return self.distinct.scale_rows(root).compress(self.cells.sums(responses) / root[:, None])
 
 
 def _equal_rows(design: Design) -> Factor | None:

@@ -36,7 +36,7 @@ class Span:
         chosen = np.arange(design.shape[1]) if columns is None else columns
         design = design.take(chosen if held is None else np.searchsorted(held, chosen))
         if factor is None:
-            factor = design.compress(responses)[0]
+            factor = design.compress(responses)
         norms = np.sqrt(design.sq_norms)
         factor, kept = drop_redundant(factor, np.where(norms > 0, COLLINEAR * norms, np.inf))
         self.rank = k = len(kept)

@@ -52,7 +52,7 @@ def cluster_jackknife(
     what = f"The cluster jackknife of {p:,} instruments and {controls.shape[1]:,} controls"
     cells = max(2 * np.minimum(clusters.sizes, width + count).sum(), count**2 * width) * width
     check_size(cells, what, "Use fewer instruments, or lasso_iv.")
-    rows, codes = smoother.design.compress(np.hstack([controls, basis]), clusters)
+    rows, codes = smoother.design.compress_within(np.hstack([controls, basis]), clusters)
     left, controls, basis = rows[:, :p] @ smoother.root, rows[:, p:-count].copy(), rows[:, -count:].copy()
     del rows
     groups = Factor.from_codes(clusters.name, codes)

@@ -54,7 +54,7 @@ class Spectrum:
 
     def _singular_values(self) -> tuple[Floats, Floats]:
         self.wide = False
-        factor = self.columns.design.compress(np.empty((self.columns.n, 0)))[0]
+        factor = self.columns.design.compress(np.empty((self.columns.n, 0)))
         _, singular, rows = np.linalg.svd(factor * self.inverse_scale, full_matrices=False)
         return singular**2, rows.T
 
