@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from causalshrink.arrays import Floats, Ints, Matrix
-from causalshrink.design import tasks
+from causalshrink.design import shuffle, tasks
 from causalshrink.design.base import Design, stacked, total
 from causalshrink.design.factor import Factor
-from causalshrink.design.local import LocalDesign, column_dots, dense
+from causalshrink.design.local import LocalDesign, column_dots
 from causalshrink.design.projection import Projection
 from causalshrink.design.qr import compress_groups, triangle
 from causalshrink.errors import InputError, listing
@@ -68,7 +68,8 @@ class DaskDesign(Design):
         self.slices = [slice(*ends) for ends in itertools.pairwise(np.append(0, np.cumsum(sizes)))]
         self._sq_norms, self.moments = sq_norms, moments
 
-    def _tasks(self, function: Callable[..., Any], aligned: Sequence[Any]) -> list[Any]:
+    def block_tasks(self, function: Callable[..., Any], aligned: Sequence[Any]) -> list[Any]:
+        """For each block, the task `function(block, *rows of each aligned array)`."""
         recipes = zip(self.recipes(np.arange(self.shape[1])), self.slices, strict=True)
         return [
             tasks.call(
@@ -81,7 +82,7 @@ class DaskDesign(Design):
     def map_rows(
         self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total
     ) -> Any:
-        parts = self._tasks(function, aligned)
+        parts = self.block_tasks(function, aligned)
         return (
             stacked(tasks.compute(parts))
             if combine is stacked
@@ -113,43 +114,11 @@ class DaskDesign(Design):
         p, k = self.shape[1], vectors.shape[1]
         step = max(int(_GROUP_SUM_CELLS / k / min(groups.levels, self.sizes.max())), 1)
         chunks = (self.take(np.arange(start, min(start + step, p))) for start in range(0, p, step))
-        parts = [
-            total(chunk._by_group(_group_sums, _squared_sums, vectors, groups, chunk.shape[1] * k))
-            for chunk in chunks
-        ]
+        parts = [shuffle.group_squares(chunk, vectors, groups) for chunk in chunks]
         return np.concatenate([part.reshape(k, -1).T for part in parts])
 
     def map_groups(self, function: Callable[[Floats, Ints], Any], extra: Floats, groups: Factor) -> list[Any]:
-        width = self.shape[1] + extra.shape[1]
-        return self._by_group(
-            _compressed, partial(_finish_compressed, function), extra, groups, width * width
-        )
-
-    def _by_group(
-        self,
-        shrink: Callable[..., Any],
-        finish: Callable[..., Any],
-        extra: Floats,
-        groups: Factor,
-        cells: int,
-    ) -> list[Any]:
-        """Shrink each block's groups to at most `cells` numbers each, unite the pieces, and finish them."""
-        blocks = np.zeros(groups.levels, dtype=int)
-        for rows in self.slices:
-            blocks[groups.codes[rows]] += 1
-        travelling = np.minimum(groups.sizes * (self.shape[1] + extra.shape[1]), blocks * cells)[
-            blocks > 1
-        ].sum()
-        reducers = int(travelling // tasks.REDUCER_CELLS) + 1
-        # A group within one block is finished where it is; the others meet at a reducer.
-        route = np.where(blocks > 1, 1 + np.arange(groups.levels) % reducers, 0).astype(np.int32)
-        split = partial(_split_groups, shrink, finish, reducers)
-        parts = self._tasks(split, [extra, groups.codes, route[groups.codes]])
-        met = [
-            tasks.call(partial(_unite_groups, finish), *(part[k + 1] for part in parts))
-            for k in range(reducers)
-        ]
-        return [each for each in tasks.compute([*(part[0] for part in parts), *met]) if each is not None]
+        return shuffle.map_groups(self, function, extra, groups)
 
     def compress(self, extra: Floats) -> Floats:
         return self.map_rows(lambda block, rows: block.compress(rows), extra, combine=_merge_triangles)
@@ -308,44 +277,3 @@ def _merge_triangles(factors: Sequence[Floats]) -> Floats:
 
 def _explicit_squares(block: LocalDesign) -> Floats:
     return total([column_dots(chunk, chunk) for _, chunk in block.chunks()])
-
-
-def _compressed(block: LocalDesign, extra: Floats, codes: Ints) -> tuple[Floats, Ints]:
-    return compress_groups(np.hstack([block.to_dense(), extra]), codes)
-
-
-def _finish_compressed(function: Callable[[Floats, Ints], Any], rows: Floats, codes: Ints) -> Any:
-    return function(*compress_groups(rows, codes))
-
-
-def _group_sums(block: LocalDesign, vectors: Floats, codes: Ints) -> tuple[Floats, Ints]:
-    groups = Factor.from_codes("", codes)
-    return np.hstack([dense(block.rmatmul(groups.dummies(vector))).T for vector in vectors.T]), np.unique(
-        codes
-    )
-
-
-def _squared_sums(rows: Floats, codes: Ints) -> Floats:
-    sums = Factor.from_codes("", codes).sums(rows)
-    return column_dots(sums, sums)
-
-
-def _split_groups(
-    shrink: Callable[..., Any],
-    finish: Callable[..., Any],
-    reducers: int,
-    block: LocalDesign,
-    extra: Floats,
-    codes: Ints,
-    route: Ints,
-) -> list[Any]:
-    rows, kept = shrink(block, extra, codes)
-    distinct, first = np.unique(codes, return_index=True)
-    route = route[first][np.searchsorted(distinct, kept)]
-    pieces = [(rows[route == k], kept[route == k]) for k in range(reducers + 1)]
-    return [_unite_groups(finish, pieces[0]), *pieces[1:]]
-
-
-def _unite_groups(finish: Callable[..., Any], *pieces: tuple[Floats, Ints]) -> Any:
-    rows, codes = map(np.concatenate, zip(*pieces, strict=True))
-    return finish(rows, codes) if len(codes) else None

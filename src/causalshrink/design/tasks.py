@@ -9,9 +9,6 @@ dask = import_extra("dask", "dask")
 # Its defaults must be loaded before `compute` overrides one, or restoring that one discards them all.
 distributed = import_extra("distributed", "dask")
 
-REDUCER_CELLS = 5e6
-"""About how many numbers one task gathers when groups span blocks."""
-
 _FAN_IN = 8
 
 
