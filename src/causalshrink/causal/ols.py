@@ -6,7 +6,8 @@ import numpy as np
 
 from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
-from causalshrink.causal.stage import check_identified, equation_fields
+from causalshrink.causal.identification import check_identified
+from causalshrink.causal.stage import equation_fields
 from causalshrink.causal.workings import Workings
 from causalshrink.design.base import Design
 from causalshrink.design.span import Span

@@ -10,9 +10,10 @@ from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
 from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, learner_predictor, median_of_splits
 from causalshrink.causal.handover import residual_model
+from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.selected_effects import selected_effects
 from causalshrink.causal.selection import Selection
-from causalshrink.causal.stage import check_identified, check_not_spanned, result_fields
+from causalshrink.causal.stage import result_fields
 from causalshrink.causal.targets import Targets
 from causalshrink.causal.workings import Workings
 from causalshrink.design.projection import Projection

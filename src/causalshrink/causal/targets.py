@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.ols import full_regression
 from causalshrink.causal.selection import Selection, select, union
-from causalshrink.causal.stage import check_identified, check_not_spanned
 from causalshrink.causal.underselection import guard
 from causalshrink.causal.workings import Refit
 from causalshrink.design.base import Design

@@ -15,8 +15,9 @@ from causalshrink.causal.ate.overlap import check_overlap
 from causalshrink.causal.ate.scores import anderson_rubin, arm_effects, ratio
 from causalshrink.causal.call import estimator
 from causalshrink.causal.crossfit import CrossFitting, median_of_splits
+from causalshrink.causal.identification import binary_rows, check_identified
 from causalshrink.causal.iv.diagnostics import WEAK_F, warn_if_unbounded
-from causalshrink.causal.stage import binary_rows, check_identified, result_fields
+from causalshrink.causal.stage import result_fields
 from causalshrink.errors import IdentificationError, InputError, WeakInstrumentWarning, check_choice, warn
 from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
 from causalshrink.inference.equation import Equation

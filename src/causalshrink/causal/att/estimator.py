@@ -14,7 +14,8 @@ from causalshrink.causal.att.diagnostics import balance_table, check_curvature, 
 from causalshrink.causal.att.methods import Imputation, residual_balancing, ridge_imputation
 from causalshrink.causal.att.variance import Effect
 from causalshrink.causal.call import estimator
-from causalshrink.causal.stage import binary_rows, result_fields
+from causalshrink.causal.identification import binary_rows
+from causalshrink.causal.stage import result_fields
 from causalshrink.errors import (
     IdentificationError,
     InferenceWarning,

@@ -9,8 +9,8 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, Predict, learner_predictor
+from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.iv.stages import Stages, check_enough, sup_score_test
-from causalshrink.causal.stage import check_identified, check_not_spanned
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.span import Span

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.iv.stages import Stages, check_enough, check_relevant
 from causalshrink.causal.selection import Selection, select, union
-from causalshrink.causal.stage import check_identified, check_not_spanned
 from causalshrink.causal.underselection import signal_left, widened
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign

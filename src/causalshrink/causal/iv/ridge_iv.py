@@ -7,12 +7,13 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Variable
 from causalshrink.causal.call import estimator
+from causalshrink.causal.identification import check_identified
 from causalshrink.causal.iv.diagnostics import NOTABLE_BIAS, rank_statistics, warn_if_thin, warn_if_unbounded
 from causalshrink.causal.iv.first_stage import first_stage_result
 from causalshrink.causal.iv.handover import IVWorkings
 from causalshrink.causal.iv.stages import check_enough, check_relevant
 from causalshrink.causal.iv.whole import WholeControls
-from causalshrink.causal.stage import check_identified, result_fields
+from causalshrink.causal.stage import result_fields
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor
 from causalshrink.design.repeats import Repeats

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
-from causalshrink.causal.stage import check_identified
+from causalshrink.causal.identification import check_identified
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.qr import COLLINEAR, drop_redundant, triangle
