@@ -4,7 +4,6 @@
 """
 
 import multiprocessing
-import resource
 import sys
 import time
 import warnings
@@ -15,7 +14,7 @@ import numpy as np
 
 import causalshrink as cs
 from benchmarks.speed import designs
-from benchmarks.speed.race import Field, Race
+from benchmarks.speed.race import Field, Race, peak_gigabytes
 
 
 def quiet_fit(draw):
@@ -74,8 +73,7 @@ def footprint(controls):
     draw = cs.simulate.gift_card(controls, 2_000, 100_000)
     start = time.perf_counter()
     quiet_fit(draw)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, peak / 1e9
+    return time.perf_counter() - start, peak_gigabytes()
 
 
 if __name__ == "__main__":

@@ -4,16 +4,14 @@ The Angrist–Krueger races need that study's data. pyfixest takes about 7 GB on
 """
 
 import functools
-import resource
 import runpy
-import sys
 import warnings
 
 import numpy as np
 import pandas as pd
 
 import causalshrink as cs
-from benchmarks.speed.race import Field, Race, Timed, best_time
+from benchmarks.speed.race import Field, Race, Timed, best_time, peak_gigabytes
 from causalshrink import cli
 
 
@@ -92,5 +90,6 @@ RACES = [
 if __name__ == "__main__":
     for race in RACES:
         seconds = best_time(race.prepare().entrants["ours"]).seconds
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-        print(f"{race.name}: {seconds:.2f} s; peak so far {peak:.2f} GB, with the data", flush=True)
+        print(
+            f"{race.name}: {seconds:.2f} s; peak so far {peak_gigabytes():.2f} GB, with the data", flush=True
+        )

@@ -1,12 +1,10 @@
 """Poverty maps of a million households. Run this module by itself for the peak memory."""
 
-import resource
-import sys
 import time
 from functools import partial
 
 import causalshrink as cs
-from benchmarks.speed.race import Field, Race
+from benchmarks.speed.race import Field, Race, peak_gigabytes
 
 
 def million(design, areas):
@@ -27,6 +25,5 @@ if __name__ == "__main__":
     for race in RACES:
         ours, start, cpu = race.prepare().entrants["ours"], time.perf_counter(), time.process_time()
         ours()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
         seconds = f"{time.perf_counter() - start:.1f} s ({time.process_time() - cpu:.1f} s of CPU)"
-        print(f"{race.name}: {seconds}; peak so far {peak:.2f} GB, with the data", flush=True)
+        print(f"{race.name}: {seconds}; peak so far {peak_gigabytes():.2f} GB, with the data", flush=True)

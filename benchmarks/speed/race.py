@@ -1,5 +1,7 @@
 """One row of the speed table: the same work done by us and by peers."""
 
+import resource
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -55,3 +57,10 @@ def best_time(entrant: Callable[[], Any], budget: float = 1.5, pause: float = 0.
         if times[0] > 10:
             break
     return Timed(min(times), output)
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held. macOS counts it in bytes, and Linux in KiB."""
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
