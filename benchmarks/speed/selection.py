@@ -1,7 +1,7 @@
 """Double selection against hdmpy and DoubleML, and panels against pyfixest."""
 
 import itertools
-import tracemalloc
+import threading
 from functools import partial
 
 import numpy as np
@@ -112,12 +112,20 @@ def workers_and_firms(n=1_000_000, p=200):
         return f"{result.coef().iloc[0]:.4f}"
 
     def ours():
-        return f"{fit().params.iloc[0]:.4f}, peak {peak:.2f} times the data"
+        import psutil
 
-    tracemalloc.start()
-    fit()
-    peak = 1 + tracemalloc.get_traced_memory()[1] / frame.memory_usage().sum()
-    tracemalloc.stop()
+        process, done = psutil.Process(), threading.Event()
+        sizes = [process.memory_info().rss]
+
+        def watch():
+            while not done.wait(0.05):
+                sizes.append(process.memory_info().rss)
+
+        threading.Thread(target=watch, daemon=True).start()
+        estimate = fit().params.iloc[0]
+        done.set()
+        return f"{estimate:.4f}, peak {1 + (max(sizes) - sizes[0]) / frame.memory_usage().sum():.1f} times the data"
+
     return Field({"ours": ours, "pyfixest": pyfixest}, str)
 
 

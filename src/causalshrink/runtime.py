@@ -5,9 +5,8 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from causalshrink.errors import InputError
@@ -29,25 +28,54 @@ def check_size(cells: float, what: str, remedy: str) -> None:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> tuple[list[Any], list[Any]]:
+    """NumPy's BLAS, and the second copy that SciPy's wheels bring, if there is one."""
+    import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    second = [
+        each for each in libraries if os.path.dirname(each.filepath).endswith(("scipy.libs", "scipy/.dylibs"))
+    ]
+    return [each for each in libraries if each not in second], second
+
+
+class _Serial:
+    """Holds one of the two BLAS copies to a single thread for as long as any fit asks for that."""
+
+    def __init__(self, copy: int) -> None:
+        self._copy, self._lock, self._holders = copy, threading.Lock(), 0
+        self._before: list[int] = []
+
+    def threads(self) -> list[int]:
+        with self._lock:
+            return self._before if self._holders else [each.num_threads for each in _blas()[self._copy]]
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._before = [each.num_threads for each in _blas()[self._copy]]
+                for library in _blas()[self._copy]:
+                    library.set_num_threads(1)
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, threads in zip(_blas()[self._copy], self._before, strict=True):
+                    library.set_num_threads(threads)
+
+
+serial_blas = _Serial(0)
+"""For work made of many small products, which threads only slow down."""
+serial_lapack = _Serial(1)
+"""Held during a fit: SciPy's idle threads spin, and would slow NumPy's next product severalfold."""
 
 
 def thread_count() -> int:
-    """As many threads as BLAS may use now, which is what threadpoolctl and joblib limit."""
-    if hasattr(_worker, "stop"):
-        return 1
-    return min((library.num_threads for library in _blas().lib_controllers), default=1)
-
-
-@contextmanager
-def serial_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, for work made of many small products. Gives the threads that it had."""
-    threads = thread_count()
-    with _blas().limit(limits=1):
-        yield threads
+    """As many threads as BLAS may use, which is what threadpoolctl and joblib limit."""
+    return 1 if hasattr(_worker, "stop") else min(serial_blas.threads(), default=1)
 
 
 def checkpoint() -> None:
@@ -56,21 +84,20 @@ def checkpoint() -> None:
         raise KeyboardInterrupt
 
 
-def in_threads(
-    function: Callable[[Item], Output], items: Sequence[Item], threads: int | None = None
-) -> list[Output]:
-    """Map a function that releases the interpreter lock over items, keeping their order."""
-    threads = min(threads or thread_count(), len(items)) if len(items) > 1 else 1
+def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+    """Map a function that releases the interpreter lock over items, each with single-threaded BLAS."""
+    threads = min(thread_count(), len(items)) if len(items) > 1 else 1
     if threads == 1:
         return [function(item) for item in items]
     stop = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "stop", stop))
-    try:
-        futures = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
-        return [future.result() for future in futures]
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    with serial_blas, serial_lapack:
+        try:
+            futures = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
+            return [future.result() for future in futures]
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def progress(description: str, total: int | None = None) -> Any:

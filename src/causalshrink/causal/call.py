@@ -9,6 +9,7 @@ from causalshrink.errors import recording
 from causalshrink.results.estimate import Result
 from causalshrink.results.regression import RegressionResult
 from causalshrink.results.replay import Replay
+from causalshrink.runtime import serial_lapack
 from causalshrink.sample.sample import preserving_raw
 
 Arguments = ParamSpec("Arguments")
@@ -20,7 +21,7 @@ def estimator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Re
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        with recording() as messages:
+        with recording() as messages, serial_lapack:
             result = function(*args, **kwargs)
         changes: dict[str, Any] = {"warnings": tuple(messages)}
         if isinstance(result, RegressionResult):

@@ -80,7 +80,7 @@ class Effects:
             return columns - self.dummies @ self.coefficients(self.dummies.T @ columns)
         import within
 
-        options = within.LsmrOptions(tol=1e-11, maxiter=20_000)
+        options = within.LsmrOptions(tol=1e-10, maxiter=20_000)
         solved = self._solver.solve_batch(np.asfortranarray(columns / self.root[:, None]), options)
         if not all(solved.converged):
             raise ConvergenceError(
@@ -94,7 +94,9 @@ class Effects:
         import within
 
         codes = np.array([factor.codes for factor in self.factors], dtype=np.uint32).T
-        return within.Solver(codes, self.root**2 if np.ptp(self.root) else None)
+        return within.Solver(
+            codes, self.root**2 if np.ptp(self.root) else None, within.PreconditionerConfig.Additive()
+        )
 
     def leverage(self) -> Floats:
         """Each row's leverage. Large further effects share theirs out in proportion to what is left."""

@@ -215,10 +215,10 @@ def _simulate(
         bar.update(len(rows))
         return result
 
-    with serial_blas() as threads:
+    with serial_blas:
         draws = bootstrap(survey, model, count, np.random.default_rng([seed, 0]))
         with progress("Simulating the census", len(x)) as bar:
-            return np.array(in_threads(estimate, range(areas.levels), threads))
+            return np.array(in_threads(estimate, range(areas.levels)))
 
 
 def _table(inputs: Inputs, estimates: Floats, line: float) -> pd.DataFrame:

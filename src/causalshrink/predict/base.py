@@ -21,6 +21,7 @@ from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
 from causalshrink.results.records import SampleInfo
 from causalshrink.results.summary import Summary, layout, number, sample_facts
+from causalshrink.runtime import serial_lapack
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
 from causalshrink.tuning.crossval import CrossValidation
@@ -93,7 +94,7 @@ class Predictor(BaseEstimator, ABC):
         cluster : Labels, or the name of their column. Folds keep clusters whole, and the plug-in
             rule uses cluster loadings.
         """
-        with recording() as messages:
+        with recording() as messages, serial_lapack:
             sample, recipe = self._read(X, _flattened(y), sample_weight, cluster)
             self._fit_rows(sample, recipe)
         self.warnings_ = tuple(messages)

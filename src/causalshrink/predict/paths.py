@@ -75,7 +75,9 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> P
     regression = problem.regression
     levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
     check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
-    if penalties is not None and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
+    # A short or narrow path at given penalties is usually for comparison, and cheap to solve exactly.
+    cheap = len(levels) <= 20 or regression.columns.p <= 500
+    if penalties is not None and cheap and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
         family = replace(family, tolerance=0.0)
     if isinstance(family, LogitFamily):
         means, coefs = family.fits(regression, levels)
