@@ -10,10 +10,10 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.selection import select
-from causalshrink.design.base import Design
-from causalshrink.design.local import LocalDesign
-from causalshrink.errors import InferenceWarning, InputError, check_count, recording, warn
-from causalshrink.inference.covariance import Covariance
+from causalshrink.design.factor import Factor
+from causalshrink.errors import InputError, check_count
+from causalshrink.inference.covariance import Covariance, covariance
+from causalshrink.inference.equation import Equation
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import least_squares
 from causalshrink.solvers.regression import Columns, fitted
@@ -67,6 +67,11 @@ class CrossFitting:
         count = f"{self.folds}-fold " if isinstance(self.folds, int) else ""
         return f"{count}cross-fitting" + (f", median of {self.repeats} splits" if self.repeats > 1 else "")
 
+    def describe_with(self, rule: Rule, context: Context, learner: Any) -> str:
+        """The learner, or else the lasso's rule, and then the splitting."""
+        predictor = rule.describe(context) if learner is None else " ".join(repr(learner).split())
+        return f"{predictor}; {self.describe()}"
+
 
 class LassoPredictor:
     """Post-lasso or lasso on each training set. `chosen` marks the columns that any fit selected."""
@@ -100,83 +105,15 @@ def training_context(context: Context, train: Ints) -> Context:
     return subset
 
 
-def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict:
-    """Any scikit-learn regressor, on the raw controls or on what `keep` and `absorb` leave of them."""
-    from sklearn.base import clone, is_classifier
-
-    if (
-        isinstance(learner, type)
-        or not all(hasattr(learner, name) for name in ("fit", "predict", "get_params"))
-        or is_classifier(learner)
-    ):
-        raise InputError(
-            f"learner={learner!r} is not a regressor; give one such as cs.Ridge() or RandomForestRegressor()."
-        )
-    root, design = sample.projection.root, sample.controls.design
-    if not isinstance(design, LocalDesign):
-        raise InputError(
-            "learner= is not supported with Dask data, because it needs the controls in memory. Use penalty=."
-        )
-    features = _unweighted(sample.partial("controls"), root) if sample.beyond else design.values
-    weight_name = None if sample.weights is None else _fit_parameter(learner, "sample_weight")
-    if sample.weights is not None and weight_name is None:
-        raise InputError(
-            f"learner={type(learner).__name__} takes no sample_weight, so it would ignore "
-            "weights=. Use another."
-        )
-    cluster_name = _fit_parameter(learner, "cluster") if sample.clusters else None
-    unseeded = [
-        name
-        for name, value in learner.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-
-    def predict(responses: Floats, train: Ints, test: Ints) -> Floats:
-        options = {weight_name: root[train] ** 2} if weight_name else {}
-        if cluster_name:
-            options[cluster_name] = np.column_stack([factor.codes[train] for factor in sample.clusters])
-        training, testing, predictions = features[train], features[test], []
-        for response in responses.T:
-            model = clone(learner).set_params(**dict.fromkeys(unseeded, context.random_state))
-            with recording(mute=True):
-                predictions.append(
-                    np.ravel(model.fit(training, response[train] / root[train], **options).predict(testing))
-                )
-            if np.count_nonzero(getattr(model, "coef_", ())) > len(train) / 2:
-                warn(
-                    "The learner shrinks more coefficients than half the rows it is trained "
-                    "on. If the controls "
-                    "confound, that shrinkage leaves a bias which the standard error does not cover.",
-                    InferenceWarning,
-                )
-        if not np.isfinite(predictions).all():
-            raise InputError(
-                f"learner={type(learner).__name__} predicted values that are not finite; check its settings."
-            )
-        return np.column_stack(predictions) * root[test, None]
-
-    return predict
-
-
-def _unweighted(design: Design, root: Floats) -> Floats:
-    return design.to_dense() / root[:, None]
-
-
-def _fit_parameter(learner: Any, name: str) -> str | None:
-    """What `fit` calls a parameter, looking through a pipeline to its last step."""
-    from sklearn.pipeline import Pipeline
-    from sklearn.utils.validation import has_fit_parameter
-
-    if isinstance(learner, Pipeline):
-        inner = _fit_parameter(learner.steps[-1][1], name)
-        return inner and f"{learner.steps[-1][0]}__{inner}"
-    return name if has_fit_parameter(learner, name) else None
-
-
 def median_of_splits(
-    estimates: Sequence[Floats], variances: Sequence[Covariance]
+    repeats: Sequence[Sequence[Equation]], vcov: str | None, clusters: Sequence[Factor]
 ) -> tuple[Floats, Covariance]:
-    """The median estimate, and the median covariance once each split's distance from it is added."""
+    """The median estimate, and the median covariance once each split's distance from it is added.
+
+    `repeats` holds, for each random split, the equations that were solved on it.
+    """
+    estimates = [np.concatenate([each.estimates for each in equations]) for equations in repeats]
+    variances = [covariance(equations, vcov, clusters) for equations in repeats]
     centre = np.median(estimates, axis=0)
     matrices = np.array(
         [each.matrix + np.outer(b - centre, b - centre) for b, each in zip(estimates, variances, strict=True)]

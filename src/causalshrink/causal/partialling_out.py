@@ -8,9 +8,10 @@ import numpy as np
 
 from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
-from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, learner_predictor, median_of_splits
+from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, median_of_splits
 from causalshrink.causal.handover import residual_model
 from causalshrink.causal.identification import check_identified, check_not_spanned
+from causalshrink.causal.learners import check_no_lasso_options, learner_predictor
 from causalshrink.causal.selected_effects import selected_effects
 from causalshrink.causal.selection import Selection
 from causalshrink.causal.stage import result_fields
@@ -18,8 +19,8 @@ from causalshrink.causal.targets import Targets
 from causalshrink.causal.workings import Workings
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
-from causalshrink.errors import InputError, check_choice
-from causalshrink.inference.covariance import covariance, resolve_kind
+from causalshrink.errors import check_choice
+from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.regression import RegressionResult
 from causalshrink.sample.sample import Sample, read_sample
@@ -61,10 +62,7 @@ def partialling_out(
     """
     rule = as_rule("plugin" if penalty is None else penalty)
     check_choice("post", post, [True, False])
-    if learner is not None and (penalty is not None or not post):
-        raise InputError(
-            "penalty= and post= set the lasso, which learner= replaces. Set them on the learner."
-        )
+    check_no_lasso_options(learner, penalty, post)
     crossing = CrossFitting.from_options(folds, repeats, learner)
     sample = read_sample(
         data,
@@ -120,14 +118,12 @@ def _cross_fitted(
     for residuals in crossing.residuals(sample, np.column_stack([sample.y, sample.d]), predict, context):
         check_identified(sample, residuals[:, 1:])
         equations.append(solve_moments(residuals[:, 0], residuals[:, 1:], sample.projection))
-    variances = [covariance([equation], vcov, sample.clusters) for equation in equations]
-    estimates, variance = median_of_splits([equation.estimates for equation in equations], variances)
-    predictor = rule.describe(context) if learner is None else " ".join(repr(learner).split())
+    estimates, variance = median_of_splits([[each] for each in equations], vcov, sample.clusters)
     selected = sample.controls.named(np.flatnonzero(lasso.chosen))
     return RegressionResult(
         method="Partialling out",
         **result_fields(sample, sample.treatment.names, estimates, variance),
-        penalty=f"{predictor}; {crossing.describe()}",
+        penalty=crossing.describe_with(rule, context, learner),
         selected=selected,
         selection={"controls": (len(selected), columns.p)} if learner is None else {},
         _workings=Workings(sample, equations if len(equations) == 1 else [], vcov, handover=residual_model),

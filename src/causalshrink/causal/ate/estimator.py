@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalshrink.arrays import Floats, Ints, Mask, Variable
+from causalshrink.arrays import Ints, Mask, Variable
 from causalshrink.causal.ate.nuisance import Models, Nuisance
 from causalshrink.causal.ate.overlap import check_overlap
 from causalshrink.causal.ate.scores import anderson_rubin, arm_effects, ratio
@@ -19,7 +19,7 @@ from causalshrink.causal.identification import binary_rows, check_identified
 from causalshrink.causal.iv.diagnostics import WEAK_F, warn_if_unbounded
 from causalshrink.causal.stage import result_fields
 from causalshrink.errors import IdentificationError, InputError, WeakInstrumentWarning, check_choice, warn
-from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
+from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation
 from causalshrink.results.ate import AverageEffect, LocalEffect
 from causalshrink.results.estimate import Result
@@ -107,7 +107,7 @@ def lasso_ate(
     if role == "instruments":
         fields |= {"method": f"Lasso L{estimand.upper()}", "notes": _compliance(sample, assigned, treated)}
         return _local_effect(sample, effects, vcov, fields)
-    estimate = _combined(sample, [[on_outcome] for _, on_outcome in effects], vcov)
+    estimate = median_of_splits([[on_outcome] for _, on_outcome in effects], vcov, sample.clusters)
     return AverageEffect(
         method=f"Lasso {estimand.upper()}", **result_fields(sample, [name], *estimate), **fields
     )
@@ -162,14 +162,6 @@ def _cross_fit(models: Models, crossing: CrossFitting, name: str) -> list[Nuisan
     return [models.cross_fit(splits) for splits in repeats]
 
 
-def _combined(
-    sample: Sample, repeats: Sequence[Sequence[Equation]], vcov: str | None
-) -> tuple[Floats, Covariance]:
-    """The estimates of some equations and their covariance, over one or more sample splits."""
-    estimates = [np.concatenate([each.estimates for each in equations]) for equations in repeats]
-    return median_of_splits(estimates, [covariance(each, vcov, sample.clusters) for each in repeats])
-
-
 def _local_effect(
     sample: Sample, effects: list[tuple[Equation, Equation]], vcov: str | None, fields: dict[str, Any]
 ) -> LocalEffect:
@@ -178,7 +170,7 @@ def _local_effect(
             f"instruments={sample.instruments.names[0]!r} leaves take-up exactly unchanged, so there are no "
             "compliers. Use another instrument."
         )
-    both, joint = _combined(sample, effects, vcov)
+    both, joint = median_of_splits(effects, vcov, sample.clusters)
     test = anderson_rubin(sample, both, joint)
     own = replace(joint, matrix=joint.matrix[:1, :1], df=joint.df[:1])
     first = result_fields(sample, sample.instruments.names, both[:1], own)
@@ -191,7 +183,7 @@ def _local_effect(
             WeakInstrumentWarning,
         )
     fields["statistics"] = {"Share of compliers": both[0], "First-stage F": strength} | fields["statistics"]
-    estimate = _combined(sample, [[ratio(*pair)] for pair in effects], vcov)
+    estimate = median_of_splits([[ratio(*pair)] for pair in effects], vcov, sample.clusters)
     return LocalEffect(
         **result_fields(sample, sample.treatment.names, *estimate),
         **fields,

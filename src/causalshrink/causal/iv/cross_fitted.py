@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
-from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, Predict, learner_predictor
+from causalshrink.causal.crossfit import CrossFitting, LassoPredictor, Predict
 from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.iv.stages import Stages, check_enough, sup_score_test
+from causalshrink.causal.learners import learner_predictor
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.span import Span

@@ -18,6 +18,7 @@ from causalshrink.causal.iv.handover import IVWorkings, full_model, residual_mod
 from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
 from causalshrink.causal.iv.stages import Stages, sup_score_test
 from causalshrink.causal.iv.whole import WholeControls
+from causalshrink.causal.learners import check_no_lasso_options
 from causalshrink.causal.stage import equation_fields, result_fields, sample_info
 from causalshrink.causal.underselection import MATERIAL_SHIFT, signal_left
 from causalshrink.causal.workings import Refit
@@ -30,7 +31,7 @@ from causalshrink.errors import (
     recording,
     warn,
 )
-from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
+from causalshrink.inference.covariance import Covariance, resolve_kind
 from causalshrink.inference.inversion import RobustTest
 from causalshrink.results.iv import IVResult
 from causalshrink.sample.sample import Sample, read_sample, report_redundant
@@ -97,10 +98,7 @@ def lasso_iv(
         check_choice("select", select, ["controls", "instruments", "both"])
     check_choice("final", final, ["orthogonal", "union"])
     check_choice("post", post, [True, False])
-    if learner is not None and (penalty is not None or not post):
-        raise InputError(
-            "penalty= and post= set the lasso, which learner= replaces. Set them on the learner."
-        )
+    check_no_lasso_options(learner, penalty, post)
     if final == "union" and (crossing is not None or not post):
         raise InputError(
             "final='union' is least squares on the whole sample, so it would ignore post=False and "
@@ -136,8 +134,7 @@ def lasso_iv(
         result = _cross_fitted(
             CrossFitted(sample, rule, context, post, learner, choose_instruments), crossing, vcov
         )
-        words = rule.describe(context) if learner is None else " ".join(repr(learner).split())
-        words += f"; {crossing.describe()}"
+        words = crossing.describe_with(rule, context, learner)
     return replace(result, sample=sample_info(given), penalty=words)
 
 
@@ -251,8 +248,7 @@ def _cross_fitted(fitter: CrossFitted, crossing: CrossFitting, vcov: str | None)
     if 2 * len(stages) <= len(fits):
         return _without_estimate(sample, test, vcov, workings, record)
     equations, lead = [each.two_stage() for each in stages], stages[0]
-    variances = [covariance([equation], vcov, sample.clusters) for equation in equations]
-    estimates, variance = median_of_splits([equation.estimates for equation in equations], variances)
+    estimates, variance = median_of_splits([[each] for each in equations], vcov, sample.clusters)
     first = first_stage(lead, vcov)
     used = fitter.chosen.get("instruments", np.arange(0)) if fitter.choose_instruments else lead.used
     warn_if_thin(sample, used)
