@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,3 +65,8 @@ def dummies(codes: Ints, levels: int, values: Floats | None = None) -> Matrix:
     n = len(codes)
     data = np.ones(n) if values is None else values
     return sparse.csr_array((data, codes, np.arange(n + 1)), shape=(n, levels))
+
+
+def coarsest(factors: Sequence[Factor]) -> Factor:
+    """The first of the factors with the fewest levels."""
+    return min(factors, key=lambda factor: factor.levels)

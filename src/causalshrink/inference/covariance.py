@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalshrink.arrays import Floats
-from causalshrink.design.factor import Factor
+from causalshrink.design.factor import Factor, coarsest
 from causalshrink.errors import IdentificationError, InferenceWarning, InputError, check_choice, warn
 from causalshrink.inference.cluster_leverage import SATURATED, Scores, adjusted_cluster_scores
 from causalshrink.inference.equation import Equation
@@ -133,7 +133,7 @@ def _sandwich(equations: Sequence[Equation], parts: Sequence[Scores], unit: str)
 
 
 def _clustered(equations: Sequence[Equation], kind: str, clusters: Sequence[Factor]) -> Covariance:
-    fewest = min(factor.levels for factor in clusters)
+    fewest = coarsest(clusters).levels
 
     def one_way(groups: Factor) -> tuple[Floats, list[Scores]]:
         parts = [_cluster_scores(equation, kind, groups, clusters, fewest) for equation in equations]

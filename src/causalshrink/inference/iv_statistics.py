@@ -11,7 +11,7 @@ from scipy import special
 
 from causalshrink.arrays import Floats
 from causalshrink.design.base import Design
-from causalshrink.design.factor import Factor
+from causalshrink.design.factor import Factor, coarsest
 from causalshrink.design.local import dense
 from causalshrink.design.repeats import Repeats
 from causalshrink.inference.cluster_leverage import SATURATED
@@ -165,7 +165,7 @@ def _over_clusters(one_way: Callable[[Factor], Floats], sums: Floats, clusters: 
     for factor in clusters:
         values, vectors = np.linalg.eigh(one_way(factor) - outer / factor.levels - both)
         total = total + (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.mT
-    return total + outer / min(factor.levels for factor in clusters)
+    return total + outer / coarsest(clusters).levels
 
 
 def polarised(square: Callable[[Floats], Floats], columns: Floats) -> Floats:

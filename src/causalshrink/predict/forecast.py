@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.design.factor import coarsest
 from causalshrink.errors import counted
 from causalshrink.results.summary import number
 from causalshrink.sample.sample import Sample
@@ -35,8 +36,7 @@ class ForecastError:
         value = float(shares @ losses)
         scores = shares * (losses - value)
         if sample.clusters:
-            coarsest = min(sample.clusters, key=lambda factor: factor.levels)
-            scores = np.bincount(coarsest.rows(rows).codes, scores)
+            scores = np.bincount(coarsest(sample.clusters).rows(rows).codes, scores)
         se = np.sqrt(scores @ scores * len(scores) / (len(scores) - 1)) if len(scores) > 1 else np.inf
         return cls(value=value, se=float(se), rows=rows if sample.rows is None else sample.rows[rows])
 

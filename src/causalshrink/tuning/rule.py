@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
-from causalshrink.design.factor import Factor
+from causalshrink.design.factor import Factor, coarsest
 from causalshrink.errors import InputError, check_count, check_number
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression
@@ -45,7 +45,7 @@ class Context:
     @property
     def coarsest(self) -> Factor | None:
         """The cluster variable with the fewest clusters, which random splits keep whole."""
-        return min(self.clusters, key=lambda factor: factor.levels, default=None)
+        return coarsest(self.clusters) if self.clusters else None
 
     def generator(self) -> np.random.Generator:
         """A fresh generator with the user's seed."""

@@ -11,6 +11,7 @@ from scipy import linalg
 from causalshrink.arrays import Floats
 from causalshrink.causal.iv.stages import Stages
 from causalshrink.causal.stage import result_fields
+from causalshrink.design.factor import coarsest
 from causalshrink.errors import listing, recording
 from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation, Hat
@@ -113,7 +114,7 @@ def _uncorrected(stages: Stages, whitener: Floats, vcov: str | None) -> Covarian
     kind = vcov if vcov in ("HC0", "CR0") else "CR1" if clusters else "HC1"
     df, words, factor = stages.df, "heteroskedasticity-robust", n / stages.df
     if clusters:
-        effects, df = sample.projection.effects, min(each.levels for each in clusters) - 1
+        effects, df = sample.projection.effects, coarsest(clusters).levels - 1
         nested = max(effects.nested_rank(clusters) - 1, 0) if effects else 0
         factor = (df + 1) / df * (n - 1) / (stages.df + nested)
         words = f"clustered by {' and '.join(each.name for each in clusters)}"

@@ -15,7 +15,7 @@ from causalshrink.causal.iv.stages import check_enough, check_relevant
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import result_fields
 from causalshrink.design.dense import DenseDesign
-from causalshrink.design.factor import Factor
+from causalshrink.design.factor import Factor, coarsest
 from causalshrink.design.repeats import Repeats
 from causalshrink.errors import (
     IdentificationError,
@@ -162,8 +162,8 @@ def _one_way(sample: Sample, method: str) -> Factor | None:
         return None
     if method == "rjive":
         raise InputError("method='rjive' leaves out rows, so cluster= would bias it. Use method='jackknife'.")
-    coarse, *others = sorted(sample.clusters, key=lambda factor: factor.levels)
-    if not all(other.nested_in(coarse) for other in others):
+    coarse = coarsest(sample.clusters)
+    if not all(factor is coarse or factor.nested_in(coarse) for factor in sample.clusters):
         raise InputError(
             f"cluster= has two variables that cross ({listing(f.name for f in sample.clusters)}), but the "
             "jackknife leaves out whole, independent clusters. Give one, or use lasso_iv or tsls."
