@@ -34,10 +34,6 @@ class Responses:
         """From the partialled-out outcome and treatments."""
         return cls(*np.linalg.qr(np.column_stack([d, y])))
 
-    def direction(self, b: Floats) -> Floats:
-        """The coordinates of y − Db."""
-        return self.triangle @ np.append(-b, 1.0)
-
 
 class Statistic(ABC):
     """A test statistic as a function of the direction of y − Db. `free` counts coefficients minimised out."""

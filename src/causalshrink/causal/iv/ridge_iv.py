@@ -1,6 +1,5 @@
 """Instrumental variables with a ridge first stage."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,13 @@ from causalshrink.arrays import Floats, Variable
 from causalshrink.causal.call import estimator
 from causalshrink.causal.identification import check_identified
 from causalshrink.causal.iv.diagnostics import NOTABLE_BIAS, rank_statistics, warn_if_thin, warn_if_unbounded
-from causalshrink.causal.iv.first_stage import first_stage_result
 from causalshrink.causal.iv.handover import IVWorkings
+from causalshrink.causal.iv.jackknifed import (
+    fuller_shift,
+    jackknife_estimate,
+    jackknife_first_stage,
+    jackknife_tests,
+)
 from causalshrink.causal.iv.stages import check_enough, check_relevant
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import result_fields
@@ -29,10 +33,8 @@ from causalshrink.errors import (
 from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
 from causalshrink.inference.equation import solve_moments
 from causalshrink.inference.inversion import Responses, RobustTest
-from causalshrink.inference.iv_statistics import JackknifeAR, Moments
 from causalshrink.inference.jackknife import JackknifeMoments, Smoother, jackknife, leave_one_out
 from causalshrink.inference.jackknife_clusters import cluster_jackknife
-from causalshrink.results.estimate import Result
 from causalshrink.results.iv import IVResult
 from causalshrink.runtime import check_size
 from causalshrink.sample.sample import Sample, read_sample
@@ -118,29 +120,26 @@ def ridge_iv(
         moments = jackknife(smoother, sample.projection, responses.basis)
     else:
         moments = cluster_jackknife(smoother, sample.projection, responses.basis, clusters)
-    _check_informative(sample, smoother, responses, moments)
-    tests = _tests(moments, smoother, responses)
+    _check_informative(sample, smoother, moments)
+    tests = jackknife_tests(moments, smoother, responses)
 
-    estimates, variance = jackknifed = _solve(moments, responses, clusters)
+    estimates, variance = jackknifed = jackknife_estimate(moments, responses, clusters)
     if method == "hful":
-        estimates, variance = _solve(moments, responses, clusters, _fuller_shift(moments, smoother, sample.n))
+        estimates, variance = jackknife_estimate(
+            moments, responses, clusters, fuller_shift(moments, smoother, sample.n)
+        )
     elif method == "rjive":
-        estimates, variance = _solve(leave_one_out(smoother, responses.basis), responses, None)
+        estimates, variance = jackknife_estimate(leave_one_out(smoother, responses.basis), responses, None)
     elif method == "plain":
         equation = solve_moments(sample.y, sample.d, sample.projection, None, smoother.predict(sample.d))
         estimates, variance = equation.estimates, covariance([equation], vcov, sample.clusters)
 
     statistics = {STRENGTH: tests[1].at_infinity} | rank_statistics(tests[0])
-    first = _first_stage(
+    first = jackknife_first_stage(
         given, moments, responses, variance if method != "plain" else jackknifed[1], statistics
     )
     warn_if_thin(sample, np.flatnonzero(columns.sq_norms), only_if_all=True)
-    if not warn_if_unbounded(sample, tests[0]) and statistics[STRENGTH] < _WEAK:
-        warn(
-            f"The instruments are weak (jackknife F = {statistics[STRENGTH]:.3g}, below {_WEAK}), so the "
-            "estimate and its standard error are unreliable. confidence_set() is still valid.",
-            WeakInstrumentWarning,
-        )
+    _warn_if_weak(sample, tests[0], statistics[STRENGTH])
     if method in ("plain", "rjive"):
         statistics["Bias in standard errors"] = _bias(method, estimates - jackknifed[0], variance)
     return IVResult(
@@ -202,9 +201,7 @@ def _smoother(sample: Sample, columns: Columns, level: float) -> Smoother:
     return Smoother(rows or Repeats(columns.design), root, shares)
 
 
-def _check_informative(
-    sample: Sample, smoother: Smoother, responses: Responses, moments: JackknifeMoments
-) -> None:
+def _check_informative(sample: Sample, smoother: Smoother, moments: JackknifeMoments) -> None:
     count = len(sample.treatment)
     check_relevant(sample, smoother.predict(sample.d) / smoother.shares.max(), sample.d)
     if np.linalg.eigvalsh(moments.lengths[:count, :count])[0] <= (1e-7 * smoother.shares.max()) ** 2:
@@ -216,70 +213,13 @@ def _check_informative(
         )
 
 
-def _tests(
-    moments: JackknifeMoments, smoother: Smoother, responses: Responses
-) -> tuple[RobustTest, RobustTest]:
-    """The score test and the Anderson–Rubin test."""
-    count, shares = len(moments.form) - 1, smoother.shares / smoother.shares.max()
-    form, shape = (moments.form + moments.form.T) / 2, np.sum(shares**2) ** 3 / np.sum(shares**3) ** 2
-    exact, bound = (each[:count, :, :count].transpose(1, 3, 0, 2).copy() for each in moments.covariances())
-    score = Moments("score", form[:count], exact if _positive(exact) else bound, count, np.inf)
-    quadratic = JackknifeAR(form, moments.pairs, float(shape))
-    return RobustTest(score, responses.triangle), RobustTest(quadratic, responses.triangle)
-
-
-def _positive(variances: Floats) -> bool:
-    """Whether the moments' covariance is positive in every direction tried; for one treatment, in all."""
-    traces = np.einsum("stkk->st", variances)
-    tried = np.random.default_rng(0).standard_normal((200, len(traces)))
-    tried = np.vstack([tried, np.linalg.eigh(traces + traces.T)[1].T])
-    matrices = np.einsum("ns,nt,stkl->nkl", tried, tried, variances)
-    return bool(np.linalg.eigvalsh(matrices).min() >= -1e-10 * np.abs(variances).max())
-
-
-def _solve(
-    moments: JackknifeMoments, responses: Responses, clusters: Factor | None, shift: float | None = None
-) -> tuple[Floats, Covariance]:
-    """Solve D'(A − shift)(y − Dβ) = 0. With a shift, the variance takes D net of the residual."""
-    d, y = responses.triangle[:, :-1], responses.triangle[:, -1]
-    scale = np.linalg.norm(d, axis=0)
-    d, form = d / scale, moments.form - (shift or 0.0) * np.eye(len(y))
-    bread = np.linalg.inv(d.T @ form @ d)
-    estimates = bread @ d.T @ form @ y
-    e = y - d @ estimates
-    if shift is not None and e @ e > 0:
-        d = d - np.outer(e, e @ d) / (e @ e)
-    exact, bound = (np.einsum("kslt,ka,s,lb,t->ab", each, d, e, d, e) for each in moments.covariances())
-    meat = exact if np.linalg.eigvalsh(exact)[0] > 0 else bound
-    words = f"clustered by {clusters.name}" if clusters else "heteroskedasticity-robust"
-    matrix, df = bread @ meat @ bread.T / np.outer(scale, scale), np.full(len(scale), np.inf)
-    return estimates / scale, Covariance(matrix, df, "many-instrument", f"many-instrument ({words})")
-
-
-def _fuller_shift(moments: JackknifeMoments, smoother: Smoother, n: int) -> float:
-    """HFUL's α. A is rescaled like a projection, so that shrinkage does not magnify Fuller's 1/n."""
-    size = smoother.shares @ smoother.shares / smoother.shares.sum()
-    least = np.linalg.eigvalsh(moments.form)[0] / size
-    return float(size * (least - (1 - least) / n) / (1 - (1 - least) / n))
-
-
-def _first_stage(
-    sample: Sample,
-    moments: JackknifeMoments,
-    responses: Responses,
-    like: Covariance,
-    statistics: dict[str, float],
-) -> Result:
-    """Each treatment on its own jackknifed prediction; an in-sample fit would look strong on pure noise."""
-    d = responses.triangle[:, :-1]
-    lengths = np.einsum("ka,kl,la->a", d, moments.lengths, d)
-    spread = np.einsum("kslt,ka,sa,lb,tb->ab", moments.covariances()[0], d, d, d, d)
-    variance = replace(like, matrix=spread / np.outer(lengths, lengths))
-    slopes = np.einsum("ka,kl,la->a", d, moments.form, d) / lengths
-    note = "The standard error is that under no first stage, and overstates the error of a strong one."
-    return first_stage_result(
-        sample, [["Jackknifed prediction"]] * len(slopes), slopes, variance, statistics, (note,)
-    )
+def _warn_if_weak(sample: Sample, score_test: RobustTest, strength: float) -> None:
+    if not warn_if_unbounded(sample, score_test) and strength < _WEAK:
+        warn(
+            f"The instruments are weak (jackknife F = {strength:.3g}, below {_WEAK}), so the "
+            "estimate and its standard error are unreliable. confidence_set() is still valid.",
+            WeakInstrumentWarning,
+        )
 
 
 def _bias(method: str, gaps: Floats, variance: Covariance) -> float:
