@@ -63,10 +63,8 @@ def check_identified(
     elif np.linalg.norm(sample.d[:, targets[k]]) <= floors[k]:
         cause, remedy = f"does not vary{sample.beyond}", "Absorb coarser effects, or keep fewer controls."
     elif np.linalg.norm(residuals[:, k]) > floors[k]:
-        cause, remedy = (
-            "is a linear combination of the other treatments and the controls",
-            "Drop one treatment.",
-        )
+        cause = "is a linear combination of the other treatments and the controls"
+        remedy = "Drop one treatment."
     else:
         blamed = ""
         if span is not None:

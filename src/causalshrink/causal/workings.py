@@ -94,10 +94,8 @@ class Workings:
 
     def to_statsmodels(self, name: str | None) -> Any:
         """The final regression, fitted by statsmodels."""
-        equation, targets = (
-            self.equations[0] if len(self.equations) == 1 else None,
-            np.arange(len(self.sample.treatment)),
-        )
+        equation = self.equations[0] if len(self.equations) == 1 else None
+        targets = np.arange(len(self.sample.treatment))
         if equation is None:
             equation, targets = self.locate(name)[0], np.array([self.terms.index(name or "")])
         return self.handover(self.sample, equation, targets, self.vcov)

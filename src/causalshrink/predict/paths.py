@@ -165,8 +165,6 @@ def lars_path(
     """
     check_choice("method", method, ["lar", "lasso"])
     sample, recipe = read_training(X, y, formula, sample_weight)
-    family, problem = (
-        LarsFamily(**shape_options(standardize, penalty_factor, sample.controls)),
-        Problem.of(sample),
-    )
+    family = LarsFamily(**shape_options(standardize, penalty_factor, sample.controls))
+    problem = Problem.of(sample)
     return _path(problem, recipe, *family.knots(problem.regression, drops=method == "lasso"), problem.mean)

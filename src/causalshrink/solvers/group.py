@@ -132,12 +132,10 @@ class _WorkingSet:
     """The problem on some whole groups, in terms of u."""
 
     def __init__(self, problem: GroupProblem, index: Ints, *, rough: bool) -> None:
-        self.regression, self.rough, self.index, self.scale = (
-            problem.regression,
-            rough,
-            index,
-            problem.scale[index],
-        )
+        self.regression = problem.regression
+        self.rough = rough
+        self.index = index
+        self.scale = problem.scale[index]
         present, first, self.sizes = np.unique(problem.groups[index], return_index=True, return_counts=True)
         self.edges = np.append(first, len(index))
         self.weights, self.l1 = problem.weights[present], problem.l1[present]

@@ -81,10 +81,8 @@ def lasso_ate(
     _refuse_unsupported({"data": data, **roles}, absorb, vcov)
     sample = read_sample(data, required=("outcome", "treatment", "controls"), **roles)
     resolve_kind(vcov, sample.clusters)
-    role, treated = (
-        "instruments" if len(sample.instruments) else "treatment",
-        binary_rows(sample, "treatment"),
-    )
+    role = "instruments" if len(sample.instruments) else "treatment"
+    treated = binary_rows(sample, "treatment")
     name, assigned = getattr(sample, role).names[0], binary_rows(sample, role)
     check_identified(sample, sample.d)
     _check_arms(sample, name, assigned, np.arange(sample.n))

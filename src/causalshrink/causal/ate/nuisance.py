@@ -70,11 +70,9 @@ class Models:
         """Select and refit every model."""
         sample, steps = self.sample, dict[str, Step]()
         role = "instruments" if len(sample.instruments) else "treatment"
-        name, y, d = (
-            getattr(sample, role).names[0],
-            sample.outcome.values[:, 0],
-            sample.treatment.values[:, 0],
-        )
+        name = getattr(sample, role).names[0]
+        y = sample.outcome.values[:, 0]
+        d = sample.treatment.values[:, 0]
         propensity, steps[name] = self._logit(self.assigned.astype(float), train, self.rules[role])
         take_up, lassos = np.zeros((2, sample.n)), {}
         for arm in self.arms:
@@ -146,12 +144,10 @@ class Models:
     def cross_fit(self, splits: list[Split]) -> Nuisance:
         """Each row's predictions from the models that did not see it."""
         n = self.sample.n
-        propensity, outcome, take_up, steps = (
-            np.empty(n),
-            np.empty((2, n)),
-            np.empty((2, n)),
-            dict[str, Step](),
-        )
+        propensity = np.empty(n)
+        outcome = np.empty((2, n))
+        take_up = np.empty((2, n))
+        steps = dict[str, Step]()
         for k, (train, test) in enumerate(splits):
             part = self.fit(train)
             propensity[test], outcome[:, test] = part.propensity[test], part.outcome[:, test]

@@ -70,10 +70,8 @@ class Errors:
             relative_weight = arms.root[arms.treated].max(where=shares > 0, initial=0) ** 2
             relative_weight /= np.mean(arms.root[arms.controls] ** 2)
             v1, df1, hidden = average / relative_weight, columns.room, loads
-        v0, df0 = (
-            loads @ self.controls**2 + average * hidden[~self.seen].sum(),
-            min(_spread(loads), columns.room),
-        )
+        v0 = loads @ self.controls**2 + average * hidden[~self.seen].sum()
+        df0 = min(_spread(loads), columns.room)
         share = v1 / (v1 + v0) if v1 + v0 else 1.0
         df = 1 / (share**2 / df1 + (1 - share) ** 2 / df0)
         words = f"HC3 (treated rows, and controls' {self.kind} residuals)"

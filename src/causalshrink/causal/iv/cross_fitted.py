@@ -60,10 +60,8 @@ class CrossFitted:
         """Fit on each random split."""
         sample, count = self.sample, 1 + len(self.sample.treatment)
         check_identified(sample, sample.d)
-        responses, instruments = (
-            np.column_stack([sample.y, sample.d]),
-            sample.partial("instruments", consume=False),
-        )
+        responses = np.column_stack([sample.y, sample.d])
+        instruments = sample.partial("instruments", consume=False)
         if not len(sample.controls):
             check_enough(sample, int(np.count_nonzero(instruments.sq_norms)))
             return [

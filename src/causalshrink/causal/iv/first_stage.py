@@ -54,10 +54,8 @@ def first_stage(stages: Stages, vcov: str | None, notes: tuple[str, ...] = ()) -
     root = linalg.lapack.dtrtri(whitener)[0]
     signal, spread = root @ coefs @ weakest, root @ spread @ root.T
     spread += np.eye(count) * 1e-30 * (signal @ signal)
-    sizes, units = (
-        np.linalg.eigvalsh(spread),
-        min((each.levels for each in sample.clusters), default=sample.n),
-    )
+    sizes = np.linalg.eigvalsh(spread)
+    units = min((each.levels for each in sample.clusters), default=sample.n)
     estimable = count < units and sizes[0] > 1e-8 * sizes[-1]
     f = float(signal @ np.linalg.solve(spread, signal)) / count if estimable else np.nan
     effective = float(signal @ signal / np.trace(spread))

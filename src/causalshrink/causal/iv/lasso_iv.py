@@ -90,10 +90,8 @@ def lasso_iv(
     repeats : Cross-fit on this many random splits and take the median.
     random_state : The seed for folds and simulated penalties.
     """
-    rule, crossing = (
-        as_rule("plugin" if penalty is None else penalty),
-        CrossFitting.from_options(folds, repeats, learner),
-    )
+    rule = as_rule("plugin" if penalty is None else penalty)
+    crossing = CrossFitting.from_options(folds, repeats, learner)
     if select is not None:
         check_choice("select", select, ["controls", "instruments", "both"])
     check_choice("final", final, ["orthogonal", "union"])

@@ -64,11 +64,9 @@ class Lassos:
         check_identified(sample, sample.d)
         controls, instruments = sample.partial("controls"), sample.partial("instruments", consume=False)
         check_enough(sample, int(np.count_nonzero(instruments.sq_norms)))
-        lassos, root, count = (
-            cls(sample, controls, instruments, post),
-            sample.projection.root,
-            sample.d.shape[1],
-        )
+        lassos = cls(sample, controls, instruments, post)
+        root = sample.projection.root
+        count = sample.d.shape[1]
         if choose_instruments:
             both = instruments.beside(controls) if len(sample.controls) else instruments
             lassos = replace(lassos, first=select(rule, Columns(both, root), list(sample.d.T), context))
