@@ -55,12 +55,7 @@ def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict
                 predictions.append(
                     np.ravel(model.fit(training, response[train] / root[train], **options).predict(testing))
                 )
-            if np.count_nonzero(getattr(model, "coef_", ())) > len(train) / 2:
-                warn(
-                    "The learner shrinks more coefficients than half the rows it is trained on. If the "
-                    "controls confound, that shrinkage leaves a bias which the standard error does not cover.",
-                    InferenceWarning,
-                )
+            _warn_if_dense(model, len(train))
         if not np.isfinite(predictions).all():
             raise InputError(
                 f"learner={type(learner).__name__} predicted values that are not finite; check its settings."
@@ -91,4 +86,13 @@ def _check_regressor(learner: Any) -> None:
     ):
         raise InputError(
             f"learner={learner!r} is not a regressor; give one such as cs.Ridge() or RandomForestRegressor()."
+        )
+
+
+def _warn_if_dense(model: Any, rows: int) -> None:
+    if np.count_nonzero(getattr(model, "coef_", ())) > rows / 2:
+        warn(
+            "The learner shrinks more coefficients than half the rows it is trained on. If the controls "
+            "confound, that shrinkage leaves a bias which the standard error does not cover.",
+            InferenceWarning,
         )
