@@ -36,7 +36,10 @@ def ours(case: Case, draw):
 def theirs(peer, draw):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        estimate, lower, upper = peer(draw)
+        try:
+            estimate, lower, upper = peer(draw)
+        except TypeError:  # hdmpy fails when nothing is selected, which counts as a warning and a miss.
+            return np.nan, False, np.nan, True
     return estimate, lower <= draw.effect <= upper, upper - lower, False
 
 
@@ -50,6 +53,8 @@ def measure(case: Case, peer: str | None, replications: int, first_seed: int) ->
         ).T
     except ModuleNotFoundError as error:
         return row | {"Verdict": f"missing: {error.name}"}
+    except Exception as error:  # One failure must not cost the other cases their hour.
+        return row | {"Verdict": f"**failed**: {error!r}"}
     errors = (estimate - truth)[np.isfinite(estimate)]
     coverage, silent = 100 * covered.mean(), 100 * np.mean((1 - covered) * (1 - warned))
     floor = max(93, case.tabulated - 3) if case.tabulated and case.tabulated > 90 else 93
