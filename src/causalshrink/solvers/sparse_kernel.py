@@ -6,8 +6,26 @@ enters through two short vectors, so an update costs the non-zeros of one column
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
+
+
+@register_jitable
+def _dot(index: Ints, values: Floats, vector: Floats) -> float:
+    """Σ values · vector[index], in two sums so that each addition need not wait for the last."""
+    even, odd = 0.0, 0.0
+    if len(values):
+        for k in range(0, len(index) - 1, 2):
+            even += values[k] * vector[index[k]]
+            odd += values[k + 1] * vector[index[k + 1]]
+    else:
+        for k in range(len(index) // 4):
+            even += vector[index[4 * k]] + vector[index[4 * k + 1]]
+            odd += vector[index[4 * k + 2]] + vector[index[4 * k + 3]]
+    for k in range(len(index) - len(index) % (2 if len(values) else 4), len(index)):
+        even += (values[k] if len(values) else 1.0) * vector[index[k]]
+    return even + odd
 
 
 # No reassociation: it would turn the sums into vector gathers, which are slower than plain loads.
@@ -40,13 +58,7 @@ def sweep_columns(
     for j in visit:
         index = rows[pointers[j] : pointers[j + 1]]
         values = data[pointers[j] : pointers[j + 1]]
-        slope = 0.0
-        if len(data):
-            for k in range(len(index)):
-                slope += values[k] * residual[index[k]]
-        else:
-            for k in range(len(index)):
-                slope += residual[index[k]]
+        slope = _dot(index, values, residual)
         for k in range(state.shape[1]):
             slope += cross[j, k] * state[0, k] - right[j, k] * state[1, k]
         pull = slope + sq_norms[j] * beta[j]
