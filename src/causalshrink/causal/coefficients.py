@@ -1,5 +1,6 @@
 """The regression that reports every coefficient, the intercept and kept controls included."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from causalshrink.design.projection import Projection
 from causalshrink.design.qr import orthonormal_basis
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.sample.sample import Sample
+from causalshrink.sample.sources import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +29,9 @@ def all_coefficients(sample: Sample, treatments: Ints, controls: Ints) -> Coeffi
         (sample.keep, sample.projection.kept),
         (sample.controls, controls),
     )
-    names = [name for block, columns in chosen for name in block.named(columns)]
-    raw = np.hstack([block.design.take(columns).to_dense() for block, columns in chosen])
     projection = Projection(sample.n, sample.weights, sample.effects)
-    partialled = projection.partial(raw)
-    independent = orthonormal_basis(partialled)[1]
-    names, raw = [names[j] for j in independent], raw[:, independent]
-    equation = solve_moments(
-        projection.partial(sample.outcome.values)[:, 0], partialled[:, independent], projection
-    )
+    names, raw, partialled = independent_columns(chosen, projection)
+    equation = solve_moments(projection.partial(sample.outcome.values)[:, 0], partialled, projection)
     if sample.effects:
         return Coefficients(equation, names, raw)
     shares = projection.root**2 / sample.n
@@ -44,3 +40,14 @@ def all_coefficients(sample: Sample, treatments: Ints, controls: Ints) -> Coeffi
     influence = np.column_stack([projection.root / sample.n - equation.influence @ means, equation.influence])
     equation = replace(equation, estimates=np.append(intercept, equation.estimates), influence=influence)
     return Coefficients(equation, ["Intercept", *names], np.column_stack([np.ones(sample.n), raw]))
+
+
+def independent_columns(
+    chosen: Sequence[tuple[Block, Ints]], projection: Projection
+) -> tuple[list[str], Floats, Floats]:
+    """The chosen columns that earlier ones do not span: their names, and their raw and partialled values."""
+    names = [name for block, columns in chosen for name in block.named(columns)]
+    raw = np.hstack([block.design.take(columns).to_dense() for block, columns in chosen])
+    partialled = projection.partial(raw)
+    independent = orthonormal_basis(partialled)[1]
+    return [names[j] for j in independent], raw[:, independent], partialled[:, independent]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.causal.coefficients import independent_columns
 from causalshrink.causal.workings import Workings
 from causalshrink.design.projection import Projection
 from causalshrink.design.qr import orthonormal_basis
@@ -47,11 +48,8 @@ def full_model(
 ) -> Any:
     """The k-class regression with these controls and instruments, in the user's units."""
     chosen = ((sample.keep, np.arange(len(sample.keep))), (sample.controls, controls))
-    names = [name for block, columns in chosen for name in block.named(columns)]
-    exogenous = np.hstack([block.design.take(columns).to_dense() for block, columns in chosen])
     projection = Projection(sample.n, sample.weights, sample.effects)
-    independent = orthonormal_basis(projection.partial(exogenous))[1]
-    names, exogenous = [names[j] for j in independent], exogenous[:, independent]
+    names, exogenous = independent_columns(chosen, projection)[:2]
     arrays = [
         sample.outcome.values,
         sample.treatment.values,
