@@ -170,10 +170,11 @@ class DaskDesign(Design):
         return DaskDesign(recipes, self.sizes if sizes is None else sizes, self.shape[1])
 
     def rows(self, index: Ints) -> DaskDesign:
-        def within(rows: slice, columns: Ints | None = None) -> tuple[Ints]:
-            return (index[slice(*np.searchsorted(index, [rows.start, rows.stop]))] - rows.start,)
+        def within(rows: slice) -> Ints:
+            return index[slice(*np.searchsorted(index, [rows.start, rows.stop]))] - rows.start
 
-        return self._each("rows", within, np.array([len(within(rows)[0]) for rows in self.slices]))
+        sizes = np.array([len(within(rows)) for rows in self.slices])
+        return self._each("rows", lambda rows, _: (within(rows),), sizes)
 
     def scale_rows(self, factors: Floats) -> DaskDesign:
         return self._each("scale_rows", lambda rows, _: (factors[rows],))
