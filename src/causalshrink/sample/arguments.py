@@ -78,6 +78,10 @@ def _as_names(role: str, value: Variable, frame: pd.DataFrame | None) -> list[An
         return None
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
         return None
+    if isinstance(value, list | tuple) and any(isinstance(each, pd.Series | np.ndarray) for each in value):
+        if any(isinstance(each, str) for each in value):
+            raise InputError(f"{role}= mixes names with values; add the values to the frame and name them.")
+        return None
     known = frame is not None and all(has_column(frame, name) for name in value)
     # A list as long as the data is a column of values, unless each entry names a different column.
     if frame is not None and isinstance(frame, pd.DataFrame) and len(value) == len(frame) > 0:

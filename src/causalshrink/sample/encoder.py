@@ -57,6 +57,7 @@ class Encoder:
         self.terms: list[TermColumns] = []
         self._labels: dict[Part, list[str]] = {}
         self._cells: list[Ints] = []
+        self._tied_to_rows: set[Part] = set()
 
     def fit_transform(self, frame: pd.DataFrame, n: int | None = None) -> Matrix:
         """Learn from a frame without missing values and encode it. It may stand for `n` rows."""
@@ -90,6 +91,7 @@ class Encoder:
         kept, ranks = np.unique(owners, return_inverse=True)
         part = Encoder([self._terms[k] for k in kept], self.role, all_levels=self._all_levels)
         part.state, part.levels, part._labels = self.state, self.levels, self._labels
+        part._tied_to_rows = self._tied_to_rows
         part._cells, start = [self._cells[k] for k in kept], 0
         for term in (self.terms[k] for k in kept):
             part.terms.append(replace(term, columns=range(start, start + len(term.columns))))
@@ -112,11 +114,26 @@ class Encoder:
 
     def _learn(self, part: Part, frame: pd.DataFrame, n: int) -> Any:
         values = part.evaluate(frame, self.state, self.role)
-        if not _is_factor(part, values):
-            wide = values.ndim == 2
-            self._labels[part] = [f"{part.name}[{key}]" for key in values] if wide else [part.name]
-            return self._numbers(part, values)
+        learned = (
+            self._learn_levels(part, values, n)
+            if _is_factor(part, values)
+            else self._learn_numbers(part, values)
+        )
+        if part.reads_other_rows(frame, self.state, values):
+            self._tied_to_rows.add(part)
+        return learned
+
+    def _learn_numbers(self, part: Part, values: pd.Series | pd.DataFrame) -> list[Floats]:
+        self._labels[part] = [f"{part.name}[{key}]" for key in values] if values.ndim == 2 else [part.name]
+        return self._numbers(part, values)
+
+    def _learn_levels(self, part: Part, values: pd.Series, n: int) -> Ints:
         codes, levels = as_labels(values)
+        if part.kind == "python" and (base := values.attrs.get("base")) is not None and base not in levels:
+            raise InputError(
+                f"{self._label(part)} has the base level {base!r}, which no row of the sample has. "
+                f"Choose one of {listing(map(repr, levels))}."
+            )
         if part.kind != "categories":
             check_is_factor(values, levels, self._label(part), n)
         self.levels[part] = levels
@@ -125,6 +142,11 @@ class Encoder:
         return codes
 
     def _read(self, part: Part, frame: pd.DataFrame) -> Any:
+        if part in self._tied_to_rows:
+            raise InputError(
+                f"{self._label(part)} depends on other rows, so it would mean something else in new data. "
+                "Use center(x) or scale(x), which remember the fitted data, or make it a column first."
+            )
         values = part.evaluate(frame, self.state, self.role)
         if part not in self.levels:
             if _is_factor(part, values):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import InputError
+from causalshrink.errors import InputError, listing
 from causalshrink.sample.frames import (
     as_labels,
     as_numbers,
@@ -20,9 +20,7 @@ from causalshrink.sample.frames import (
     is_text,
     is_time,
 )
-
-MAX_PRODUCTS = 250_000
-"""The most products of terms that the parser may be asked to form."""
+from causalshrink.sample.syntax import check_tree, quote_dotted
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,47 @@ class Part:
                 values = _as_pandas(stateful_eval(self.name, names, None, state, None), self.name)
         except Exception as error:
             text = [repr(name) for name, values in inputs.items() if is_text(values)]
-            hint = f"These columns are text: {', '.join(text)}." if text else "It may use columns and np."
+            hint = f"These columns are text: {', '.join(text)}." if text else _hint(self.name)
             raise InputError(f"{role}= could not evaluate {self.name!r}: {error}. {hint}") from error
         if len(values) != len(frame):
             raise InputError(f"{role}= term {self.name!r} must give one value for each row of the data.")
         return values
 
+    def reads_other_rows(self, frame: pd.DataFrame, state: dict[str, Any], values: Any) -> bool:
+        """Whether a row's value depends on the rest of the frame, as in I(x - x.mean()).
+
+        `values` are the part's on the whole frame. The rows at their two extremes are tried alone.
+        """
+        calls = re.findall(r"(?:np\.)?(\w+)\(", self.name) if self.kind == "python" else []
+        if all(name == "I" or isinstance(getattr(np, name, None), np.ufunc) for name in calls):
+            return False
+        first = values if values.ndim == 1 else values.iloc[:, 0]
+        labelled = is_text(first)
+        order = as_labels(first)[0] if labelled else as_numbers(first, self.name)
+        for row in (int(order.argmin()), int(order.argmax())):
+            try:
+                alone = self.evaluate(frame.iloc[row : row + 1], state, "")
+            except InputError:
+                return True
+            alone = alone if alone.ndim == 1 else alone.iloc[:, 0]
+            if labelled:
+                same = alone.iloc[0] == first.iloc[row]
+            else:
+                same = abs(as_numbers(alone, self.name)[0] - order[row]) <= 1e-9 * np.abs(order).max()
+            if not same:
+                return True
+        return False
+
 
 Term = tuple[Part, ...]
+
+
+def _hint(expression: str) -> str:
+    if "^" in expression:
+        return "Write a power with **."
+    if re.search("[&|~]", expression):
+        return "Booleans are read as 0 and 1, so compare them first, as in (a == 1) & (b == 0)."
+    return "It may use the columns, and NumPy's functions as np.sqrt(x)."
 
 
 def _for_arithmetic(values: pd.Series, role: str) -> pd.Series:
@@ -76,11 +107,16 @@ def _categories(values: Any, contrasts: Any = None, *, levels: Any = None) -> pd
     order = list(as_labels(pd.Series(values))[1] if levels is None else levels)
     if contrasts is not None and type(contrasts) is not TreatmentContrasts:
         raise ValueError("only treatment contrasts, such as contr.treatment('base'), are supported")
-    if contrasts is not None and contrasts.base in order:
-        order.sort(key=lambda level: level != contrasts.base)
-    elif contrasts is not None and isinstance(contrasts.base, str | int | float) and levels is not None:
-        raise ValueError(f"the base level {contrasts.base!r} is not among the levels")
-    return pd.Series(pd.Categorical.from_codes(pd.Index(order).get_indexer(values), order))
+    base = None if contrasts is None or contrasts == TreatmentContrasts() else contrasts.base
+    if base is not None:
+        order.sort(key=lambda level: level != base)
+    codes = pd.Index(order).get_indexer(values)
+    if len(unlisted := pd.Series(values)[codes < 0].dropna().unique()):
+        raise ValueError(f"levels= lacks {listing(unlisted)}")
+    factor = pd.Series(pd.Categorical.from_codes(codes, order))
+    # New rows need not hold the base level, so the encoder checks it, when it learns the levels.
+    factor.attrs["base"] = base
+    return factor
 
 
 def _as_pandas(values: Any, name: str) -> pd.Series | pd.DataFrame:
@@ -91,12 +127,7 @@ def _as_pandas(values: Any, name: str) -> pd.Series | pd.DataFrame:
         return pd.DataFrame({key: np.asarray(each) for key, each in values.items() if key != dropped})
     if np.ndim(values) == 2:
         return pd.DataFrame(values, columns=metadata.column_names if metadata else None)
-    return pd.Series(values).rename(name)
-
-
-def uses_dot(text: str) -> bool:
-    """Whether a formula has the operator `.`, as against a dot in a name or a number."""
-    return bool(re.search(r"(?<![\w)\]`'\"])\.(?!\w)", re.sub(r"`[^`]*`", "x", text)))
+    return (values if isinstance(values, pd.Series) else pd.Series(values)).rename(name)
 
 
 def parse(text: str, frame: pd.DataFrame, role: str, free: Sequence[Hashable] = ()) -> list[Term]:
@@ -110,12 +141,16 @@ def parse(text: str, frame: pd.DataFrame, role: str, free: Sequence[Hashable] = 
     from formulaic.parser import DefaultFormulaParser
 
     labels = {str(name): name for name in frame.columns}
-    context = {"__formulaic_variables_available__": [str(name) for name in free]}
+    context: dict[str, Any] = {
+        "__formulaic_variables_available__": [str(name) for name in free],
+        "__formulaic_variables_used_lhs__": [],
+    }
     flags = DefaultFormulaParser.FeatureFlags.NONE
     try:
         parser = DefaultFormulaParser(feature_flags=flags)
-        _count_terms(parser.get_ast(text), len(free), role)
-        formula = SimpleFormula(list(parser.get_terms(text, context=context).root))
+        tree = parser.get_ast(quote_dotted(text, labels), context=context)
+        check_tree(tree, role, labels, context, len(free))
+        formula = SimpleFormula(list(parser.get_terms_from_ast(tree, context=context).root))
     except (FormulaicError, SyntaxError) as error:
         raise InputError(
             f"{role}={text!r} is neither a column nor a formula right-hand side: "
@@ -148,28 +183,10 @@ def _part(factor: Any, frame: pd.DataFrame, labels: dict[str, Hashable], role: s
         whole = f"`{variable}`" in factor.expr
         name = str(variable if whole else variable.root)
         called = {role.value for role in variable.roles} == {"callable"} and name == variable
-        if not called and (has_column(frame, name) or name not in TRANSFORMS):
+        if not called and (
+            has_column(frame, name) or name not in (*TRANSFORMS, "int", "float", "bool", "str")
+        ):
             names.add(name)
     for used in names:
         check_column(frame, used, role)
     return Part(factor.expr, tuple(sorted(names, key=str)), "python")
-
-
-def _count_terms(node: Any, free: int, role: str) -> float:
-    """Bound the parser's work from the syntax tree, before it multiplies anything out."""
-    if not hasattr(node, "operator"):
-        return 1
-    symbol, counts = node.operator.symbol, [_count_terms(child, free, role) for child in node.args]
-    count: float = sum(counts)
-    if symbol == ".":
-        count = free
-    elif symbol in ("**", "^") and str(getattr(node.args[1], "token", "")).isdigit():
-        count = float(max(counts[0], 1.1)) ** min(int(node.args[1].token), 200 if counts[0] < 2 else 30)
-    elif symbol in (":", "*", "/", "in"):
-        count = counts[0] * counts[1] + (0 if symbol == ":" else count)
-    if count > MAX_PRODUCTS:
-        raise InputError(
-            f"{role}= multiplies out to about {count:,.0f} products of terms, past the limit of "
-            f"{MAX_PRODUCTS:,}. Lower the power or interact fewer variables."
-        )
-    return count

@@ -127,12 +127,20 @@ def _factorize(values: pd.Series, sort: bool = False) -> tuple[Ints, Any]:
     if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "O":
         values = values.astype(object)
     try:
-        return pd.factorize(values, sort=sort)
+        codes, levels = pd.factorize(values, sort=sort)
     except TypeError as error:
         raise InputError(
             f"Column {values.name!r} holds values that are neither numbers nor labels ({error}). "
             "Each argument must be a string or a real number; convert the column or leave it out."
         ) from error
+    if levels.dtype == object and types.infer_dtype(levels).startswith("mixed"):
+        spellings = pd.Index([label_text(level) for level in levels])
+        if spellings.has_duplicates:
+            raise InputError(
+                f"Column {values.name!r} holds {listing(spellings[spellings.duplicated()], 3)} both as a "
+                "number and as text, which would count as different labels. Convert it to one type."
+            )
+    return codes, levels
 
 
 def check_is_factor(values: pd.Series, levels: pd.Index, label: str, n: int) -> None:

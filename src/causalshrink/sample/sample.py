@@ -25,11 +25,11 @@ from causalshrink.errors import (
     warn,
 )
 from causalshrink.sample.arguments import is_dask, read_source
-from causalshrink.sample.formula import uses_dot
 from causalshrink.sample.frames import as_pandas, has_column
 from causalshrink.sample.roles import check_clusters, separate_roles
 from causalshrink.sample.rows import common_rows, role_factors, usable_rows
 from causalshrink.sample.sources import Block, FrameSource, Source
+from causalshrink.sample.syntax import uses_dot
 from causalshrink.tuning.rule import Context
 
 _BLOCK_ROLES = ("outcome", "treatment", "instruments", "controls", "keep")
@@ -168,14 +168,18 @@ def read_sample(
     *,
     penalised: Collection[str] = ("controls",),
     required: Collection[str] = ("outcome",),
+    descriptive: Collection[str] = (),
     **roles: Variable,
 ) -> Sample:
     """Turn an estimator's arguments into a sample.
 
     `roles` may hold outcome, treatment, instruments, controls, keep, weights, cluster, absorb and
-    groups. Factors keep all their levels in the `penalised` roles.
+    groups. Factors keep all their levels in the `penalised` roles. The `descriptive` roles leave the
+    fit as it is, so their columns stay among those that `.` stands for.
     """
-    sources = read_sources(data, {role: value for role, value in roles.items() if not _absent(value)})
+    sources = read_sources(
+        data, {role: value for role, value in roles.items() if not _absent(value)}, descriptive
+    )
     for role in required:
         if role not in sources:
             raise InputError(f"{role}= is required: give a column name, a formula or an array.")
@@ -208,7 +212,9 @@ def _absent(value: Variable) -> bool:
     return value is None or (isinstance(value, list | tuple) and not value)
 
 
-def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
+def read_sources(
+    data: Any, roles: dict[str, Variable], descriptive: Collection[str] = ()
+) -> dict[str, Source]:
     """A source for each role, reading a formula with `.` last so that it can leave the others out."""
     frame = as_pandas(pd.DataFrame(data) if isinstance(data, dict) else data)
     read = partial(read_source, indexed=isinstance(data, pd.DataFrame))
@@ -231,7 +237,7 @@ def read_sources(data: Any, roles: dict[str, Variable]) -> dict[str, Source]:
         raise InputError(f"Both {dotted[0]}= and {dotted[1]}= use '.'; name the columns of one of them.")
     sources = {role: read(role, value, frame, ()) for role, value in roles.items() if role not in dotted}
     for role in dotted:
-        taken = {name for source in sources.values() for name in source.variables}
+        taken = {name for other in sources if other not in descriptive for name in sources[other].variables}
         free: list[Hashable] = [] if frame is None else [name for name in frame.columns if name not in taken]
         sources[role] = read(role, roles[role], frame, free)
     return distributed.survey_frames(sources) if lazy else sources
