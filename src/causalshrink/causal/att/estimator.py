@@ -116,6 +116,7 @@ def ridge_att(
         cluster=cluster,
         weights=weights,
         groups=subgroups,
+        descriptive=("groups",),
     )
     if resolve_kind(vcov, sample.clusters) != (kind := resolve_kind(None, sample.clusters)):
         raise InputError(
