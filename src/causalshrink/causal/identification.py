@@ -23,11 +23,20 @@ def binary_rows(sample: Sample, role: str) -> Mask:
     names, values = block.names, block.values[:, 0]
     if len(names) > 1:
         raise InputError(f"{role}= must be one 0/1 variable, but gives {listing(names)}. Fit one at a time.")
-    if len(others := np.unique(values[(values != 0) & (values != 1)])):
+    if block.terms and block.terms[0].categorical and block.terms[0].parts[0].kind == "column":
+        # Alphabetical order would make "Untreated" the treated arm.
+        variable, _, level = names[0].removesuffix("]").rpartition("[")
+        if level.lower() not in ("1", "true", "y", "yes", "treat", "treated", "treatment"):
+            raise InputError(
+                f"{role}={variable!r} holds labels, which do not say whether {level!r} is 1 or 0. "
+                f"Write {role}=\"I({variable} == 'label')\" with the label that is 1."
+            )
+    if np.any((values != 0) & (values != 1)):
+        found = np.unique(values)
         raise InputError(
             f"{role}={names[0]!r} must be binary, 0/1 or True/False, but takes the values "
-            f"{listing((f'{value:g}' for value in others[:5]), 4)}. Recode it, or use "
-            f"{'double_selection' if role == 'treatment' else 'lasso_iv'}."
+            f"{', '.join(f'{value:g}' for value in found[:5])}{' and more' * (len(found) > 5)}. "
+            f"Recode it, or use {'double_selection' if role == 'treatment' else 'lasso_iv'}."
         )
     if not np.ptp(values):
         raise IdentificationError(
