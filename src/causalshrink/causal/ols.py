@@ -6,12 +6,14 @@ import numpy as np
 
 from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
+from causalshrink.causal.coefficients import all_coefficients
+from causalshrink.causal.handover import statsmodels_result
 from causalshrink.causal.identification import check_identified
 from causalshrink.causal.stage import equation_fields
 from causalshrink.causal.workings import Workings
 from causalshrink.design.base import Design
 from causalshrink.design.span import Span
-from causalshrink.errors import IdentificationError
+from causalshrink.errors import IdentificationError, InputError
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.regression import RegressionResult
@@ -23,7 +25,7 @@ def ols(
     data: Any = None,
     *,
     outcome: Variable,
-    treatment: Variable,
+    treatment: Variable = None,
     controls: Variable = None,
     keep: Variable = None,
     absorb: Variable = None,
@@ -37,7 +39,7 @@ def ols(
     ----------
     data : A pandas, polars, Arrow or Dask frame, if variables are given by name.
     outcome : The dependent variable.
-    treatment : The regressors whose coefficients are reported.
+    treatment : The regressors whose coefficients are reported. Without it, every coefficient is.
     controls, keep : Further regressors. Those that earlier ones span are dropped and named.
     absorb : Fixed effects.
     cluster : One or two cluster variables.
@@ -47,7 +49,7 @@ def ols(
     sample = read_sample(
         data,
         penalised=(),
-        required=("outcome", "treatment"),
+        required=("outcome",) if treatment is None else ("outcome", "treatment"),
         outcome=outcome,
         treatment=treatment,
         controls=controls,
@@ -57,6 +59,8 @@ def ols(
         weights=weights,
     )
     resolve_kind(vcov, sample.clusters)
+    if treatment is None:
+        return _whole_regression(sample, vcov)
     design = sample.partial("controls")
     equation = full_regression(sample, design)
     assert equation.hat.span is not None
@@ -64,6 +68,28 @@ def ols(
     report_redundant("controls", sample.controls, redundant[design.sq_norms[redundant] > 0])
     fields = equation_fields(sample, [equation], vcov)
     return RegressionResult(method="OLS", **fields, _workings=Workings(sample, [equation], vcov))
+
+
+def _whole_regression(sample: Sample, vcov: str | None) -> RegressionResult:
+    none, every = np.arange(0), np.arange(len(sample.controls))
+    if sample.effects and not len(every) + len(sample.keep):
+        raise InputError("absorb= leaves no coefficient to report; give treatment= or controls=.")
+    if len(every) + sample.projection.rank >= sample.n:
+        raise IdentificationError(
+            f"controls= has {len(every):,} columns for {sample.n:,} rows, too many for least squares. "
+            "Use post_lasso, which chooses among them."
+        )
+    regression = all_coefficients(sample, none, every)
+    report_redundant("controls", sample.controls, every[~np.isin(sample.controls.names, regression.names)])
+
+    def handover(*_: Any) -> Any:
+        return statsmodels_result(sample, none, every, vcov)
+
+    equations, names = [regression.equation], regression.names
+    workings = Workings(sample, equations, vcov, handover=handover, names=names)
+    return RegressionResult(
+        method="OLS", **equation_fields(sample, equations, vcov, names), _workings=workings
+    )
 
 
 def full_regression(sample: Sample, controls: Design) -> Equation:
