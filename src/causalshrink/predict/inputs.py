@@ -109,6 +109,8 @@ def read_training(
 def read_outcome(X: Any, y: Variable, formula: str | None) -> Any:
     """The outcome's values on every row, if y or the formula names them in the frame X; else y."""
     y = split_formula(formula, y)[1]
+    if isinstance(y, pd.Series) and isinstance(X, pd.DataFrame) and not y.index.equals(X.index):
+        raise InputError(f"The index of {y.name!r} differs from that of X=. Align them, or pass .to_numpy().")
     if not isinstance(y, str):
         return y
     with _naming_arguments():
