@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
 
+import numpy as np
+
 
 class InputError(ValueError):
     """An argument cannot be used as given."""
@@ -108,7 +110,7 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 def check_choice(argument: str, value: object, options: Iterable[object]) -> None:
     """Refuse a value that is not one of the options."""
-    options = list(options)
+    options, value = list(options), value.item() if isinstance(value, np.generic) else value
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise InputError(
             f"{argument}={value!r} is not an option; choose from {', '.join(map(repr, options))}."

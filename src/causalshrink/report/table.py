@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from causalshrink.errors import InputError, check_choice, check_count, check_number
@@ -177,7 +178,7 @@ def _style(show: Any, stars: Any, digits: int | None, labels: Mapping[str, str])
     shown = _several(show)
     for what in shown:
         check_choice("show", what, ("se", "ci", "p"))
-    levels = (STARS if stars else ()) if isinstance(stars, bool) else _several(stars)
+    levels = (STARS if stars else ()) if isinstance(stars, bool | np.bool_) else _several(stars)
     if digits is not None:
         check_number("digits", check_count("digits", digits, 0), 0, MOST_DIGITS)
     return body.Style(

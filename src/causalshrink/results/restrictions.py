@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalshrink.arrays import Floats
 from causalshrink.errors import InputError, check_choice, listing
@@ -14,18 +15,7 @@ def read_restrictions(restrictions: Any, value: Any, names: Sequence[str]) -> tu
     from formulaic.errors import FormulaicError
     from formulaic.utils.constraints import LinearConstraints
 
-    if restrictions is None:
-        restrictions = list(names)
-    elif isinstance(restrictions, str) and restrictions in names:
-        restrictions = [restrictions]
-    if (
-        isinstance(restrictions, list | tuple)
-        and restrictions
-        and all(isinstance(name, str) for name in restrictions)
-    ):
-        for name in restrictions:
-            check_choice("restrictions", name, names)
-        restrictions = np.eye(len(names))[[names.index(name) for name in restrictions]]
+    restrictions, value = _in_order(names if restrictions is None else restrictions, value, names)
     try:
         if isinstance(restrictions, str):
             parsed = LinearConstraints.from_spec(restrictions, variable_names=list(names))
@@ -48,3 +38,33 @@ def read_restrictions(restrictions: Any, value: Any, names: Sequence[str]) -> tu
             f"{str(error).splitlines()[0]}. Give names, a matrix, or text such as 'a = b, c = 0'."
         ) from error
     return matrix, target
+
+
+def _in_order(restrictions: Any, value: Any, names: Sequence[str]) -> tuple[Any, Any]:
+    """Text or a matrix, and its values. Whatever carries labels is matched by them, not by position."""
+    if isinstance(restrictions, str):
+        if restrictions not in names:
+            return restrictions, value
+        restrictions = [restrictions]
+    if isinstance(restrictions, dict | pd.Series):
+        restrictions = pd.DataFrame([restrictions])
+    if isinstance(restrictions, pd.DataFrame):
+        if isinstance(restrictions.columns, pd.RangeIndex):
+            return restrictions, value
+        for name in restrictions.columns:
+            check_choice("restrictions", name, names)
+        return restrictions.reindex(columns=list(names), fill_value=0), value
+    listed = list(restrictions) if np.iterable(restrictions) else []
+    if not listed or not all(isinstance(each, str) for each in listed):
+        return restrictions, value
+    if any("=" in each and each not in names for each in listed):
+        return ", ".join(listed), value
+    for name in listed:
+        check_choice("restrictions", name, names)
+    if isinstance(value, dict) or (
+        isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex)
+    ):
+        if lacking := [name for name in listed if name not in value]:
+            raise InputError(f"value= has no entry for {listing(lacking)}; give one for each name tested.")
+        value = [value[name] for name in listed]
+    return np.eye(len(names))[[names.index(name) for name in listed]], value
