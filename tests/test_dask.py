@@ -15,15 +15,14 @@ from reference import assert_close
 from scipy import sparse
 
 import causalshrink as cs
+from causalshrink.design.distributed import DaskDesign
 
 pytestmark = [
-    pytest.mark.filterwarnings(
-        "ignore::causalshrink.DroppedRowsWarning", "ignore::causalshrink.DroppedColumnsWarning"
-    ),
+    pytest.mark.filterwarnings("ignore::causalshrink.CausalShrinkWarning"),
     pytest.mark.xdist_group("dask"),
 ]
 X = [f"x{j}" for j in range(12)]
-PANEL = {"weights": "w", "cluster": "region", "absorb": "unit"}
+PANEL = {"weights": "w", "cluster": "region", "absorb": "sector"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,8 +57,12 @@ def assert_same(ours, expected):
 CALLS = {
     "ols": {"treatment": ["d", "d2"], "controls": X},
     "post_lasso": {"controls": X, "keep": "d"},
-    "double_selection": {"treatment": "d", "controls": "x0 * x1 + x2 + x4 + kind + I(x3**2) + C(sector):x6"},
+    "double_selection": {"treatment": "d", "controls": "x0 * x1 + x2 + x4 + kind + I(x3**2) + C(year):x6"},
     "partialling_out": {"treatment": "d", "controls": X, "folds": 2},
+    "tsls": {"treatment": "d", "controls": X, "instruments": "z0 + z1"},
+    "lasso_iv": {"treatment": "d", "controls": X, "instruments": ["z0", "z1", "z2"]},
+    "ridge_iv": {"treatment": "d", "keep": "x0", "instruments": ["z0", "z1", "z2"]},
+    "ridge_att": {"treatment": "treated", "controls": X},
 }
 
 
@@ -105,6 +108,16 @@ def test_predictors_equal_memory(panel, model):
     assert_close(model.penalty_, penalty, 1e-6)
     assert_close(model.coef_, coefs, 1e-6)
     assert_close(np.asarray(model.predict(lazy[X])), predictions, 1e-6)
+
+
+def test_wide_sparse_blocks_are_solved_matrix_free(monkeypatch):
+    monkeypatch.setattr(DaskDesign, "gram", lambda self: pytest.fail("a Gram matrix was formed"))
+    rng = np.random.default_rng(0)
+    x = sparse.csr_matrix(sparse.random_array((9000, 9000), density=3e-4, rng=rng))
+    y = x @ rng.normal(size=9000) + rng.normal(size=9000)
+    lazy = da.from_array(x, chunks=(5000, -1), asarray=False)
+    roles = {"outcome": y, "treatment": np.arange(9000) % 90 == 0, "penalty": 1e6}
+    assert_same(cs.ridge_att(**roles, controls=lazy), cs.ridge_att(**roles, controls=x))
 
 
 def test_a_worker_killed_in_the_middle_of_a_fit(panel, client, tmp_path):

@@ -124,7 +124,8 @@ def workers_and_firms(n=1_000_000, p=200):
         threading.Thread(target=watch, daemon=True).start()
         estimate = fit().params.iloc[0]
         done.set()
-        return f"{estimate:.4f}, peak {1 + (max(sizes) - sizes[0]) / frame.memory_usage().sum():.1f} times the data"
+        peak = 1 + (max(sizes) - sizes[0]) / frame.memory_usage().sum()
+        return f"{estimate:.4f}, peak {peak:.1f} times the data"
 
     return Field({"ours": ours, "pyfixest": pyfixest}, str)
 
