@@ -5,11 +5,17 @@ import pandas as pd
 import pytest
 
 
+def pytest_configure(config):
+    """Parallel test processes already fill the cores, so each gets one BLAS thread."""
+    if getattr(config.option, "numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
-    """Where the data are promised, as in CI, a skipped test is a failure."""
+    """Where the data are promised, as in CI, a test skipped for want of them is a failure."""
     report = (yield).get_result()
-    if report.skipped and os.environ.get("CAUSALSHRINK_NO_SKIPS"):
+    if report.skipped and os.environ.get("CAUSALSHRINK_NO_SKIPS") and "CAUSALSHRINK" in str(report.longrepr):
         report.outcome, report.longrepr = (
             "failed",
             f"skipped although CAUSALSHRINK_NO_SKIPS is set: {report.longrepr}",

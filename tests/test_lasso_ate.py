@@ -168,3 +168,12 @@ def test_dask_is_refused_by_name(frame):
 
     with pytest.raises(cs.InputError, match="Dask data, which controls="):
         cs.lasso_ate(frame, **ROLES | {"controls": da.ones((800, 2))})
+
+
+def test_one_dominant_row_is_reported():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 3))
+    d, y = x[:, 0] + rng.logistic(size=2000) > 0, x[:, 0] + rng.normal(size=2000)
+    x[0, 0], d[0], y[0] = 3.5, False, 40.0
+    with pytest.warns(cs.OverlapWarning, match="One row"):
+        cs.lasso_ate(outcome=y, treatment=d, controls=x, estimand="att")

@@ -179,22 +179,15 @@ class FrameSource(_Surveyed):
         sample = concatenate(tasks.compute([tasks.call(recipe.build, *recipe.inputs) for recipe in recipes]))
         encoder.fit_transform(sample, n)
         for part in {part for term in self.terms for part in term if part.kind == "python"}:
-            if not _works_row_by_row(part, sample, self.role):
+            state: dict[str, Any] = {}
+            values = part.evaluate(sample, state, self.role)
+            if state or part.reads_other_rows(sample, state, values):
                 raise InputError(
                     f"{self.role}= term {part.name!r} depends on other rows, which is not "
                     "supported with Dask data. "
                     "Add it to the frame as a column first."
                 )
         return encoder
-
-
-def _works_row_by_row(part: Part, sample: pd.DataFrame, role: str) -> bool:
-    state: dict[str, Any] = {}
-    whole = np.asarray(part.evaluate(sample, state, role))
-    return not state and all(
-        np.array_equal(part.evaluate(sample[k : k + 1], {}, role), whole[k : k + 1])
-        for k in range(min(4, len(sample)))
-    )
 
 
 def _probes(partition: pd.DataFrame, variables: Sequence[Hashable]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.design.factor import coarsest
 from causalshrink.errors import InputError, check_choice, check_count, check_number
 from causalshrink.solvers import lasso, sqrt_lasso
 from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
@@ -130,7 +131,7 @@ class Plugin(Rule):
 
     def tail(self, n: int, context: Context) -> float:
         """γ."""
-        units = min(factor.levels for factor in context.clusters) if self.uses_clusters(context) else n
+        units = coarsest(context.clusters).levels if self.uses_clusters(context) else n
         return self.gamma or 0.1 / math.log(max(units, 2))
 
     def formula_level(self, n: int, p: int, context: Context) -> float:
@@ -195,7 +196,7 @@ class Plugin(Rule):
         context: Context,
         generator: np.random.Generator,
     ) -> float:
-        clusters = min(context.clusters, key=lambda f: f.levels) if self.uses_clusters(context) else None
+        clusters = coarsest(context.clusters) if self.uses_clusters(context) else None
         if clusters is None and not self.robust:
             residual = np.full(columns.n, np.sqrt(np.mean(residual**2)))
         inverse = np.divide(1, psi, out=np.zeros(columns.p), where=penalised & (psi > 0))

@@ -11,6 +11,7 @@ from causalshrink.arrays import Floats
 from causalshrink.causal.ate.nuisance import Models, Nuisance
 from causalshrink.design.projection import Projection
 from causalshrink.design.qr import orthonormal_basis
+from causalshrink.errors import OverlapWarning, warn
 from causalshrink.inference.covariance import Covariance
 from causalshrink.inference.equation import Equation, Hat
 from causalshrink.inference.inversion import Responses, RobustTest
@@ -45,7 +46,22 @@ def arm_effects(models: Models, nuisance: Nuisance, *, on_treated: bool) -> tupl
         return Equation(np.array([estimate]), (root * signed / mass)[:, None], residuals, hat, rank=1)
 
     d, y = sample.treatment.values[:, 0], sample.outcome.values[:, 0]
-    return effect(d, nuisance.take_up), effect(y, nuisance.outcome)
+    of_outcome = effect(y, nuisance.outcome)
+    _check_dominance(of_outcome)
+    return effect(d, nuisance.take_up), of_outcome
+
+
+def _check_dominance(equation: Equation) -> None:
+    """Warn if one heavily weighted row decides the estimate, which good overlap on average can hide."""
+    weights = np.abs(equation.influence[:, 0])
+    squares = np.square(weights * equation.residuals)
+    row = int(squares.argmax())
+    if squares[row] > squares.sum() / 2 and weights[row] > 10 * np.median(weights):
+        warn(
+            "One row with an extreme propensity and an unusual outcome makes up most of the variance, so the "
+            "estimate is unreliable. Look at the result's propensity, and keep to rows where both arms occur.",
+            OverlapWarning,
+        )
 
 
 def _hat(models: Models, nuisance: Nuisance) -> Hat:
