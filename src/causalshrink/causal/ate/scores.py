@@ -59,7 +59,7 @@ def _check_dominance(equation: Equation) -> None:
     if squares[row] > squares.sum() / 2 and weights[row] > 10 * np.median(weights):
         warn(
             "One row with an extreme propensity and an unusual outcome makes up most of the variance, so the "
-            "estimate is unreliable. Look at the result's propensity, and keep to rows where both arms occur.",
+            "estimate is unreliable. Look at the result's propensity, and trim its extremes.",
             OverlapWarning,
         )
 
