@@ -1,7 +1,7 @@
 """Parquet data larger than the workers' memory: python -m benchmarks.distributed FOLDER.
 
 Writes the data to FOLDER if they are not there, then times one scan, double selection and the
-gift-card ATT on local clusters of one and of two single-threaded workers.
+gift-card ATT on a local cluster of two single-threaded workers, and the first two on one worker.
 """
 
 import argparse
@@ -19,8 +19,8 @@ from distributed import Client, LocalCluster
 import causalshrink as cs
 
 COLUMNS = [f"x{j}" for j in range(200)]
-PARTITION_ROWS = 40_000
-WORKER_GB = 1.5
+PARTITION_ROWS = 15_000
+WORKER_GB = 0.8
 
 
 def write(folder: Path, partitions: int) -> None:
@@ -55,7 +55,7 @@ def measured(job, workers: list[psutil.Process]) -> tuple[float, float, float, o
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--partitions", type=int, default=120)
+    parser.add_argument("--partitions", type=int, default=210)
     parser.add_argument("--workers", type=int, nargs="+", default=[2, 1])
     options = parser.parse_args()
     write(options.folder, options.partitions)
@@ -89,7 +89,7 @@ def main() -> None:
             )
             # Load the compiled kernels on every worker before the clock starts.
             jobs["`double_selection`"](frame.partitions[:4])
-            for name, job in jobs.items():
+            for name, job in list(jobs.items())[: None if count > 1 else 2]:
                 seconds, worker, own, fit = measured(lambda job=job, frame=frame: job(frame), workers)
                 scan = scan or seconds
                 estimate = (

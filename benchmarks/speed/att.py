@@ -36,8 +36,8 @@ def gift_card_field(controls=2_000_000):
     def scikit_learn():
         from sklearn.linear_model import Ridge
 
-        # One fit at about the best penalty for unscaled columns; no tuning, correction or standard error.
-        model = Ridge(alpha=30, solver="lsqr", tol=1e-6).fit(untreated, y[:controls])
+        # One fit, at a penalty large enough to converge quickly; no tuning, correction or standard error.
+        model = Ridge(alpha=1000, solver="lsqr", tol=1e-6).fit(untreated, y[:controls])
         return np.mean(y[controls:] - model.predict(treated))
 
     entrants = {"ours": lambda: quiet_fit(draw).params.iloc[0], "scikit-learn": scikit_learn}

@@ -118,7 +118,7 @@ RACES = [
     ),
     *(
         Race(f"Sparse group lasso path, {name}", partial(group_field, SHAPES[name], 0.5, ["skglm"]), 1)
-        for name in ("500 × 100", "20,000 × 800")
+        for name in ("500 × 100",)
     ),
     *(
         Race(
