@@ -111,8 +111,10 @@ def test_cross_fitting_equals_fitting_each_fold_by_hand(panel):
 
 
 def test_any_regressor_can_be_the_learner(panel):
-    options = {**ROLES, "weights": "w", "cluster": "region", "absorb": "unit"}
+    options = {**ROLES, "weights": "w", "cluster": "region", "absorb": "unit", "vcov": "CR3"}
     ours = cs.partialling_out(panel, **options, learner=cs.Ridge(0.0))
+    default = cs.partialling_out(panel, **options | {"vcov": None}, learner=cs.Ridge(0.0))
+    assert_close(default.bse**2 / ours.bse**2, 1 + 2 * 12 / (0.8 * len(panel)), 1e-3)
     assert_close(ours.tidy(), cs.partialling_out(panel, **options, learner=LinearRegression()).tidy())
     assert_close(ours.tidy(), cs.partialling_out(panel, **options, penalty=0.0, folds=5).tidy())
     forest = [

@@ -214,6 +214,5 @@ for n, p in ((600, 60), (200, 400)):
             draw,
             fit(cs.partialling_out, learner=cs.Ridge()),
             "covers" if n > p else "warns",
-            new=True,
         ),
     ]

@@ -20,6 +20,10 @@ def data(n, p, treatments=1):
 
 def single(n, p, peers):
     x, d, y = data(n, p)
+    if n < 1000:
+        # So few rows cannot find 30 signals, and hdmpy fails when nothing is selected.
+        draw = cs.simulate.many_controls("bch", n=n, p=p).arguments
+        x, d, y = draw["controls"], draw["treatment"][:, None], draw["outcome"]
 
     def hdmpy():
         import hdmpy

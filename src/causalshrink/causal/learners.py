@@ -20,8 +20,13 @@ def check_no_lasso_options(learner: Any, penalty: Any, post: bool) -> None:
         )
 
 
-def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict:
-    """Any scikit-learn regressor, on the raw controls or on what `keep` and `absorb` leave of them."""
+def learner_predictor(
+    sample: Sample, learner: Any, context: Context, spent: list[float] | None = None
+) -> Predict:
+    """Any scikit-learn regressor, on the raw controls or on what `keep` and `absorb` leave of them.
+
+    Each fit that reports its degrees of freedom, as `Ridge` does, adds them per training row to `spent`.
+    """
     from sklearn.base import clone
 
     _check_regressor(learner)
@@ -56,6 +61,8 @@ def learner_predictor(sample: Sample, learner: Any, context: Context) -> Predict
                     np.ravel(model.fit(training, response[train] / root[train], **options).predict(testing))
                 )
             _warn_if_dense(model, len(train))
+            if spent is not None and (df := getattr(model, "df_", None)):
+                spent.append(df / len(train))
         if not np.isfinite(predictions).all():
             raise InputError(
                 f"learner={type(learner).__name__} predicted values that are not finite; check its settings."

@@ -113,12 +113,18 @@ def _cross_fitted(
     columns = Columns(sample.partial("controls", consume=False), sample.projection.root)
     check_not_spanned(sample, columns)
     lasso = LassoPredictor(columns, rule, context, post)
-    predict = lasso if learner is None else learner_predictor(sample, learner, context)
+    spent: list[float] = []
+    predict = lasso if learner is None else learner_predictor(sample, learner, context, spent)
     equations = []
     for residuals in crossing.residuals(sample, np.column_stack([sample.y, sample.d]), predict, context):
         check_identified(sample, residuals[:, 1:])
         equations.append(solve_moments(residuals[:, 0], residuals[:, 1:], sample.projection))
     estimates, variance = median_of_splits([[each] for each in equations], vcov, sample.clusters)
+    if spent and vcov is None:
+        # Two rows in different folds help to predict each other, a covariance that the sandwich misses.
+        factor = 1 + 2 * float(np.mean(spent))
+        description = f"{variance.description}, times {factor:.2f} for dependence between folds"
+        variance = replace(variance, matrix=factor * variance.matrix, description=description)
     selected = sample.controls.named(np.flatnonzero(lasso.chosen))
     return RegressionResult(
         method="Partialling out",
