@@ -11,6 +11,7 @@ import warnings
 import pandas as pd
 
 import causalshrink as cs
+from causalshrink.errors import import_extra
 
 BASE = "age + educ + black + hisp + marr + nodegree + re74 + re75"
 UNEMPLOYED = f"{BASE} + u74 + u75"
@@ -26,9 +27,9 @@ CREDIT = "Data of LaLonde (1986) and Dehejia and Wahba (1999), from the causalda
 
 
 def samples():
-    from causaldata import cps_mixtape, nsw_mixtape
+    causaldata = import_extra("causaldata", "data")
 
-    experiment, survey = nsw_mixtape.load_pandas().data, cps_mixtape.load_pandas().data
+    experiment, survey = causaldata.nsw_mixtape.load_pandas().data, causaldata.cps_mixtape.load_pandas().data
     frames = {"experiment": experiment, "survey": pd.concat([experiment[experiment.treat == 1], survey])}
     return {name: frame.assign(u74=frame.re74 == 0, u75=frame.re75 == 0) for name, frame in frames.items()}
 

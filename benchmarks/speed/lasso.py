@@ -123,7 +123,7 @@ RACES = [
     Race("Lasso path, 500 × 100", partial(path_field, SMALL, EVERYONE), 2),
     Race("Lasso path, 20,000 × 800", partial(path_field, TALL, EVERYONE[:3]), 1, {"adelie": 3}),
     Race("Lasso path, 500 × 20,000", partial(path_field, WIDE, EVERYONE), 2),
-    Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, TWO), 2),
+    Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, ["glmnet"]), 2),
     Race("10-fold lasso, 500 × 100", partial(cross_validation_field, SMALL, TWO), 5),
     Race("10-fold lasso, 20,000 × 800", partial(cross_validation_field, TALL, TWO), 10),
     Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, ["glmnet"]), 4),
