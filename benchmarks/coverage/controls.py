@@ -205,9 +205,9 @@ CASES += [
 for n, p in ((600, 60), (200, 400)):
     name, draw = f"dense confounding, {n} × {p}", partial(many_small, n, p)
     CASES += [
-        Case(name, "double_selection", draw, DOUBLE, "warns", new=True),
-        Case(name, "double_selection, Plugin()", draw, PUBLISHED, "fails", new=True),
-        Case(name, "partialling_out", draw, PARTIAL, "warns", new=True),
+        Case(name, "double_selection", draw, DOUBLE, "warns"),
+        Case(name, "double_selection, Plugin()", draw, PUBLISHED, "fails"),
+        Case(name, "partialling_out", draw, PARTIAL, "warns"),
         Case(
             name,
             "partialling_out, Ridge()",
