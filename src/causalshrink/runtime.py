@@ -1,4 +1,4 @@
-"""How a fit shares the machine: memory, threads and the progress bar."""
+"""How a fit shares the machine: memory, compiled code, threads and the progress bar."""
 
 import contextvars
 import functools
@@ -25,6 +25,22 @@ def check_size(cells: float, what: str, remedy: str) -> None:
             f"{what} would need {cells * 8 / 1e9:,.1f} GB, past the limit of {limit:g} GB for one "
             f"matrix. {remedy} The environment variable CAUSALSHRINK_MAX_GB sets the limit."
         )
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """numba's `njit` for an inner loop: it releases the interpreter lock, and is cached on disk.
+
+    The cache is renewed only when the kernel's own file changes, so all that it calls belongs there.
+    """
+    from numba import njit
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, nogil=True, **options)(function)
+        except RuntimeError:  # numba found no folder to write to, as in a read-only container.
+            return njit(nogil=True, **options)(function)
+
+    return compiled
 
 
 @functools.cache

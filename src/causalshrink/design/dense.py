@@ -5,21 +5,20 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
 from causalshrink.arrays import Floats, Ints, Matrix
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
 from causalshrink.design.projection import Projection
-from causalshrink.runtime import check_size
+from causalshrink.runtime import check_size, kernel
 
 # Implicit centring loses about this factor of precision in a Gram matrix when mean² / variance is as large.
 _MAX_CANCELLATION = 1e3
 _VECTORISE = {"reassoc", "contract"}
 
 
-@njit(cache=True, nogil=True, fastmath=_VECTORISE)
+@kernel(fastmath=_VECTORISE)
 def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
     for i in range(values.shape[0]):
         row, scale = values[i], left[i]
@@ -31,7 +30,7 @@ def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, ou
                 squares[j] += weight * value * value
 
 
-@njit(cache=True, nogil=True, fastmath=_VECTORISE)
+@kernel(fastmath=_VECTORISE)
 def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
     for j in range(columns.shape[0]):
         column, centre = columns[j], shift[j]
@@ -44,7 +43,7 @@ def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats
             out[0, k, j], out[1, k, j] = sums, squares
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _gather(values: Floats, columns: Ints, left: Floats, shift: Floats, out: Floats) -> None:
     # A few rows at a time, so that both the rows read and the columns written stay in the cache.
     for start in range(0, len(values), 16):
@@ -85,8 +84,8 @@ class DenseDesign(LocalDesign):
         out = np.zeros((2, weights.shape[1], self.shape[1]))
         by_row = self.values.flags.c_contiguous
         arrays = (self.values if by_row else self.values.T, left, shift, weights.T)
-        kernel = _sum_by_row if by_row else _sum_by_column
-        kernel(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
+        add_up = _sum_by_row if by_row else _sum_by_column
+        add_up(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
         return out
 
     @cached_property

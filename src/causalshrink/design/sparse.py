@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from causalshrink.arrays import Floats, Ints, Mask, Matrix
@@ -14,7 +13,7 @@ from causalshrink.design.factor import Factor
 from causalshrink.design.local import CHUNK_CELLS, LocalDesign, column_dots, dense
 from causalshrink.design.projection import Projection
 from causalshrink.design.sparse_products import Rows, gram_product
-from causalshrink.runtime import check_size
+from causalshrink.runtime import check_size, kernel
 
 # A column that keeps less of its sum of squares than this is residualised explicitly.
 _CANCELLATION = 1e-4
@@ -23,7 +22,7 @@ _THREADED_ENTRIES = 2_000_000
 _MAX_FORM_WIDTH = 6000
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _forms(starts: Ints, columns: Ints, values: Floats, matrix: Floats) -> Floats:
     out = np.zeros(len(starts) - 1)
     for i in range(len(out)):

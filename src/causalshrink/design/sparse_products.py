@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from causalshrink.arrays import Floats, Ints, Mask, Matrix
 from causalshrink.design.base import total
-from causalshrink.runtime import in_threads, thread_count
+from causalshrink.runtime import in_threads, kernel, thread_count
 
 LANES = 8
 """The float64 numbers in a cache line."""
@@ -44,7 +44,7 @@ def _add_row(context: Any, out: Any, i: Any, factor: Any, source: Any, j: Any, l
     return types.void(out, types.int64, types.float64, source, types.int64, lanes), generate
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _accumulate(
     starts: Ints, indices: Ints, data: Floats, source: Floats, out: Floats, transposed: bool, lanes: Any
 ) -> None:

@@ -11,10 +11,10 @@ compilation.
 
 from math import copysign, inf, sqrt
 
-from numba import njit
 from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.runtime import kernel
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _inner = register_jitable(**_OPTIONS)
@@ -193,7 +193,7 @@ def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v
     return size
 
 
-@njit(cache=True, nogil=True, **_OPTIONS)
+@kernel(**_OPTIONS)
 def solve_levels(
     gram: Floats,
     y_norm: float,

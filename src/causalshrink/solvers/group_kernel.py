@@ -13,8 +13,9 @@ import numpy as np
 from numba import njit
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.runtime import kernel
 
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 _inline = njit(inline="always")
 
 _CLOSE = 4.0

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
 from causalshrink.arrays import Floats
 from causalshrink.errors import ConvergenceError
-from causalshrink.runtime import check_size, checkpoint, progress
+from causalshrink.runtime import check_size, checkpoint, kernel, progress
 from causalshrink.solvers.regression import Columns
 
 MAX_ITERATIONS = 20_000
@@ -33,7 +32,7 @@ def relative_residual(columns: Columns, *, tuning: bool = False) -> float:
     return (1e-7 if is_huge(columns.n, columns.p) else 1e-10) * (1e3 if tuning else 1)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _advance(
     basis: Floats, beta: Floats, pivots: Floats, steps: Floats, directions: Floats, solutions: Floats
 ) -> None:

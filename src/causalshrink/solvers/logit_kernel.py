@@ -7,11 +7,11 @@ intercept with every column. There is no line search, so the caller must check w
 from math import copysign, exp
 
 import numpy as np
-from numba import njit
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.runtime import kernel
 
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 @_kernel

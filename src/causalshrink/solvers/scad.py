@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.linalg import lapack
 
 from causalshrink.arrays import Floats
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import checkpoint, kernel
 from causalshrink.solvers import lasso
 from causalshrink.solvers.family import ElasticNetFamily
 from causalshrink.solvers.regression import Regression
@@ -54,7 +53,7 @@ class ScadFamily(ElasticNetFamily):
         return self.path(regression, np.array([level]))[0]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sweep(gram: Floats, gradient: Floats, beta: Floats, full: Floats, bend: Floats, a: float) -> None:
     """Soft-threshold each coefficient in turn at its penalty's present slope, until little moves."""
     for _ in range(_SWEEPS):

@@ -5,10 +5,10 @@ enters through two short vectors, so an update costs the non-zeros of one column
 """
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.runtime import kernel
 
 
 @register_jitable
@@ -29,7 +29,7 @@ def _dot(index: Ints, values: Floats, vector: Floats) -> float:
 
 
 # No reassociation: it would turn the sums into vector gathers, which are slower than plain loads.
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def sweep_columns(
     pointers: Ints,
     rows: Ints,
