@@ -15,6 +15,8 @@ from types import ModuleType
 
 import numpy as np
 
+RandomState = int | np.random.Generator | np.random.RandomState | None
+
 
 class InputError(ValueError):
     """An argument cannot be used as given."""
@@ -138,6 +140,15 @@ def check_count(argument: str, value: object, low: int = 1) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= low:
         return int(value)
     raise InputError(f"{argument}={value!r} is not valid; give a whole number of at least {low}.")
+
+
+def check_seed(random_state: RandomState) -> int:
+    """A whole-number seed. As in scikit-learn, None draws one from NumPy's global generator."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int((random_state or np.random).randint(2**31 - 1))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31 - 1))
+    return check_count("random_state", random_state, 0)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

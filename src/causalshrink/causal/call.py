@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
-from causalshrink.errors import recording
+from causalshrink.errors import check_seed, recording
 from causalshrink.results.estimate import Result
 from causalshrink.results.regression import RegressionResult
 from causalshrink.results.replay import Replay
@@ -21,6 +21,9 @@ def estimator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Re
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        if "random_state" in kwargs:
+            # Drawn once, so that the result can repeat this very fit.
+            kwargs["random_state"] = check_seed(kwargs["random_state"])  # type: ignore[arg-type]
         with recording() as messages, serial_lapack:
             result = function(*args, **kwargs)
         changes: dict[str, Any] = {"warnings": tuple(messages)}

@@ -13,9 +13,11 @@ from causalshrink.causal.stage import sample_info
 from causalshrink.errors import (
     InferenceWarning,
     InputError,
+    RandomState,
     check_choice,
     check_count,
     check_number,
+    check_seed,
     counted,
     listing,
     recording,
@@ -62,7 +64,7 @@ def poverty_map(
     errors: str = "mixture",
     replications: int = 200,
     penalty: Penalty = "plugin",
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> PovertyMap:
     """Estimate poverty and inequality in each area of a census, from a survey that measures welfare.
 
@@ -102,7 +104,7 @@ def poverty_map(
     check_choice("errors", errors, ["mixture", "normal"])
     replications = check_count("replications", replications, 2)
     line = check_number("poverty_line", poverty_line, strict=True)
-    rule = as_rule(penalty)
+    rule, random_state = as_rule(penalty), check_seed(random_state)
     roles = {"outcome": outcome, "controls": controls, "keep": keep, "weights": weights, "cluster": cluster}
     with recording() as messages:
         inputs = read_inputs(survey, census, area, household_size, line, roles)

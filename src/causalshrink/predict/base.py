@@ -14,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import check_count, recording
+from causalshrink.errors import RandomState, check_count, check_seed, recording
 from causalshrink.predict.forecast import ForecastError
 from causalshrink.predict.inputs import Recipe, as_table, read_outcome, read_training
 from causalshrink.predict.paths import Path, shape_options, trace
@@ -46,7 +46,7 @@ class Predictor(BaseEstimator, ABC):
     standardize: bool = True
     penalty_factor: Any = None
     formula: str | None = None
-    random_state: int = 0
+    random_state: RandomState = 0
 
     @abstractmethod
     def _family(self, problem: Problem, **options: Any) -> Family:
@@ -104,7 +104,7 @@ class Predictor(BaseEstimator, ABC):
         """Fit on some of a sample's rows, or on all, less any that the rule sets aside for testing."""
         automatic = isinstance(self.penalty, str) and self.penalty == "auto"
         rule = None if automatic else as_rule(self.penalty)
-        whole = sample.context(self.random_state)
+        whole = sample.context(check_seed(self.random_state))
         context = whole if rows is None else whole.subset(rows)
         offered = np.arange(sample.n) if rows is None else rows
         test = None if rule is None else rule.test_rows(len(offered), context)

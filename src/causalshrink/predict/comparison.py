@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import InputError, check_choice, counted, recording
+from causalshrink.errors import InputError, RandomState, check_choice, check_seed, counted, recording
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.forecast import ForecastError
 from causalshrink.predict.inputs import Recipe, as_table, read_training
@@ -108,7 +108,7 @@ def compare(
     formula: str | None = None,
     sample_weight: Variable = None,
     cluster: Variable = None,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> Comparison:
     """Fit and tune each model inside each training set, and score all of them on the same test rows.
 
@@ -122,6 +122,7 @@ def compare(
     formula : The terms for every model that has no formula of its own.
     random_state : The seed for the splits and for models given by name.
     """
+    random_state = check_seed(random_state)
     models, X = named_models(models, random_state), as_table(X)
     read = cache(lambda terms: read_training(X, y, terms, sample_weight, cluster))
     with recording() as messages:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, check_count, check_number
+from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.comparison import named_models
 from causalshrink.runtime import progress
@@ -24,7 +24,7 @@ def bias_variance(
     X_test: Any = None,
     penalties: Any = None,
     replications: int = 200,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> pd.DataFrame:
     """Split the expected squared forecast error into noise, squared bias and variance.
 
@@ -49,7 +49,7 @@ def bias_variance(
     """
     models, spread = named_models(models), check_number("noise", noise)
     count = check_count("replications", replications, 2)
-    generator = np.random.default_rng(check_count("random_state", random_state, 0))
+    generator = np.random.default_rng(check_seed(random_state))
     if not callable(truth) and (callable(X) or X_test is not None):
         raise InputError("truth= must be a function of X when X is drawn anew or X_test is given.")
     if penalties is not None and [isinstance(model, Regressor) for model in models.values()] != [True]:

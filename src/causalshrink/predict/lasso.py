@@ -63,7 +63,7 @@ class Lasso(Selector):
     penalty_factor : fⱼ for each column, or a dict from names of columns or terms to fⱼ, with 1 for the
         rest. Zero leaves a column unpenalised, infinity keeps it out, and factors are not rescaled.
     formula : Terms on the columns of a frame, such as "(age + region)**2" or "wage ~ .".
-    random_state : The seed for random folds.
+    random_state : The seed for random folds, or a NumPy generator to draw one from; None is the global one.
 
     Attributes
     ----------

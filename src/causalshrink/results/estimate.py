@@ -9,7 +9,15 @@ import pandas as pd
 from scipy import special
 
 from causalshrink.arrays import Floats, Mask
-from causalshrink.errors import IdentificationError, check_choice, check_count, check_number, listing
+from causalshrink.errors import (
+    IdentificationError,
+    RandomState,
+    check_choice,
+    check_count,
+    check_number,
+    check_seed,
+    listing,
+)
 from causalshrink.inference.joint import WaldTest, multiplier_draws, pointwise_level, romano_wolf, wald
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.records import SampleInfo, Step
@@ -144,14 +152,14 @@ class Result:
         return wald(gaps, covariance, self._df[involved].min(), hotelling=self.vcov_type in ("CR2", "CR3"))
 
     def joint_conf_int(
-        self, alpha: float = 0.05, *, draws: int = 20_000, random_state: int = 0
+        self, alpha: float = 0.05, *, draws: int = 20_000, random_state: RandomState = 0
     ) -> pd.DataFrame:
         """Intervals that cover all the coefficients at once, by the Gaussian multiplier bootstrap."""
         check_number("alpha", alpha, 0, 1, strict=True)
         return self.conf_int(pointwise_level(self._draws(draws, random_state), alpha))
 
     def adjusted_pvalues(
-        self, method: str = "romano-wolf", *, draws: int = 20_000, random_state: int = 0
+        self, method: str = "romano-wolf", *, draws: int = 20_000, random_state: RandomState = 0
     ) -> pd.Series:
         """P-values adjusted for testing every coefficient.
 
@@ -165,11 +173,9 @@ class Result:
         check_choice("method", method, ["romano-wolf", "bonferroni", *_STATSMODELS_ADJUSTMENTS])
         return self._series(multitest.multipletests(pvalues, method=method)[1], "p_value")
 
-    def _draws(self, draws: int, random_state: int) -> Floats:
+    def _draws(self, draws: int, random_state: RandomState) -> Floats:
         self._check_bounded("Joint inference", np.ones(len(self.names), dtype=bool))
-        return multiplier_draws(
-            self._covariance, check_count("draws", draws, 100), check_count("random_state", random_state, 0)
-        )
+        return multiplier_draws(self._covariance, check_count("draws", draws, 100), check_seed(random_state))
 
     def _check_bounded(self, what: str, involved: Mask) -> None:
         unbounded = self.unbounded_sets()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import InputError, check_count, check_number, recording
+from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed, recording
 from causalshrink.inference.wild import WildTest
 from causalshrink.results.estimate import Result
 
@@ -73,7 +73,7 @@ class RegressionResult(Result):
         null: float = 0.0,
         draws: int = 9999,
         alpha: float = 0.05,
-        random_state: int = 0,
+        random_state: RandomState = 0,
     ) -> WildTest:
         """The restricted wild cluster bootstrap: a p-value for `null` and an interval.
 
@@ -83,7 +83,7 @@ class RegressionResult(Result):
             check_number("null", null, -np.inf),
             check_count("draws", draws, 99),
             check_number("alpha", alpha, 0, 1, strict=True),
-            check_count("random_state", random_state, 0),
+            check_seed(random_state),
         )
         return self._again().wild_bootstrap(treatment, *options)
 
