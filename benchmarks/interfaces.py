@@ -1,19 +1,32 @@
-"""Every estimator through every kind of input: python -m benchmarks.interfaces [--rows N].
+"""Every fitting function through every form of input, and on designs that nothing was tuned to.
 
-Prints the seconds for a C-ordered array, and every other form as a multiple of that.
+python -m benchmarks.interfaces [forms] [designs] [--match REGEX] [--cpu] [--alone]
 """
 
 import argparse
+import re
+import signal
+import subprocess
+import time
 import warnings
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 import causalshrink as cs
-from benchmarks.speed import designs
-from benchmarks.speed.race import best_time
+from benchmarks.speed import designs, external
+from benchmarks.speed.race import Timed
+
+ROWS, GROUP_SIZE, FRAME_LIMIT = 2_000, 5, 1.3
+
+
+def correlated(n, p=200):
+    return designs.dense(n, p, 0.95)[0]
 
 
 def polynomials(n):
@@ -24,85 +37,316 @@ def polynomials(n):
     )
 
 
-def census_dummies(n):
+def donohue_levitt(n):
+    """The article's 600 rows; more rows repeat those."""
+    from replications.donohue_levitt import build
+
+    data, controls = build(cs.datasets.donohue_levitt(), "viol")
+    x = data[controls].to_numpy()[np.arange(n) % len(data)]
+    return np.ascontiguousarray(x[:, x.std(axis=0) > 0])
+
+
+def survey_dummies(n):
+    """Age, schooling and illnesses in the Medical Expenditure Panel Survey, alone and by sex and marriage."""
     from linearmodels.datasets import meps
 
-    frame = meps.load()[["age", "educyr", "totchr", "female", "marry"]].sample(
-        n, replace=True, random_state=0
-    )
-    dummies = pd.get_dummies(frame.astype(str)).to_numpy(dtype=float)
+    frame = meps.load()[["age", "educyr", "totchr", "female", "marry"]]
+    dummies = pd.get_dummies(frame.sample(n, replace=True, random_state=0).astype(str)).to_numpy(dtype=float)
     crossed = np.hstack([dummies, dummies * dummies[:, -1:], dummies * dummies[:, -3:-2]])
-    return crossed[:, crossed.std(axis=0) > 0]
+    return np.ascontiguousarray(crossed[:, crossed.std(axis=0) > 0])
 
 
 DESIGNS = {
-    "correlation 0.95": lambda n: designs.dense(n, 200, 0.95)[0],
-    "polynomials": polynomials,
-    "real dummies": census_dummies,
+    "Correlation 0.95": (correlated, ROWS),
+    "Polynomials": (polynomials, ROWS),
+    "Donohue–Levitt": (donohue_levitt, 600),
+    "Real dummies": (survey_dummies, ROWS),
 }
 
 
-def forms(x):
-    """Each form as (data, controls)."""
+@dataclass(frozen=True)
+class Case:
+    """Simulated responses to some controls, which are `x` itself or what it names in `data`."""
+
+    x: Any
+    y: Any
+    d: Any
+    z: Any
+    data: Any = None
+
+    @classmethod
+    def on(cls, x):
+        scaled = (x - x.mean(axis=0)) / x.std(axis=0)
+        first, second = (designs.response(scaled, seed) for seed in (1, 2))
+        z = np.random.default_rng(3).standard_normal((len(x), 3))
+        d = first / first.std() + z.sum(axis=1) / 2
+        return cls(x, d / 2 + second / second.std(), d, z)
+
+    @property
+    def groups(self):
+        return np.arange((self.x if self.data is None else self.data).shape[1]) // GROUP_SIZE
+
+    @property
+    def treated(self):
+        return (self.d > 0.5) * 1.0
+
+    @property
+    def high(self):
+        return (self.y > 0) * 1.0
+
+    @cached_property
+    def scaled(self):
+        """Peers that do not standardise get this for free."""
+        return np.asfortranarray((self.x - self.x.mean(axis=0)) / self.x.std(axis=0))
+
+    def causal(self, estimator, **roles):
+        return estimator(self.data, outcome=self.y, controls=self.x, **roles)
+
+    def path(self, function, y, **options):
+        formula = self.x if isinstance(self.x, str) else None
+        return function(self.x if self.data is None else self.data, y, formula=formula, **options)
+
+    def fit(self, model, y, **options):
+        return self.path(lambda x, y, **given: model(**given).fit(x, y), y, **options)
+
+
+def our_calls(case):
+    """Each public function that fits, with default settings. `poverty_map` takes only frames."""
+    d, z, y, high, groups = case.d, case.z, case.y, case.high, {"groups": case.groups}
+    plain = ["Ridge", "Lasso", "ElasticNet", "AdaptiveLasso", "SqrtLasso", "SCAD", "Lars", "Dantzig"]
+    families = [
+        (["ols", "double_selection", "partialling_out"], partial(case.causal, treatment=d)),
+        (["post_lasso"], case.causal),
+        (["tsls", "lasso_iv", "ridge_iv"], partial(case.causal, treatment=d, instruments=z)),
+        (["ridge_att", "lasso_ate"], partial(case.causal, treatment=case.treated)),
+        (plain, partial(case.fit, y=y)),
+        (["GroupLasso", "SparseGroupLasso"], partial(case.fit, y=y, **groups)),
+        (["LogisticRidge", "LogisticLasso", "LogisticElasticNet"], partial(case.fit, y=high)),
+        (["ridge_path", "lasso_path", "elastic_net_path", "lars_path", "compare"], partial(case.path, y=y)),
+        (["group_lasso_path", "sparse_group_lasso_path"], partial(case.path, y=y, **groups)),
+        (["logistic_path"], partial(case.path, y=high)),
+    ]
+    return {name: partial(call, getattr(cs, name)) for names, call in families for name in names}
+
+
+def peer_calls(case):
+    """The fastest peer of each function that has one, as (peer, call). Paths get our penalties."""
+    x, y, d, n = case.x, case.y, case.d, len(case.y)
+
+    def alphas(name):
+        return our_calls(case)[name]().penalties / (2 * n)
+
+    def statsmodels():
+        import statsmodels.api as sm
+
+        return sm.OLS(y, np.column_stack([np.ones(n), d, x])).fit(cov_type="HC1").bse
+
+    def pyfixest():
+        import pyfixest
+
+        frame = pd.DataFrame(np.column_stack([y, d, case.z, x])).add_prefix("v")
+        return pyfixest.feols(f"v0 ~ {' + '.join(frame.columns[5:])} | v1 ~ v2 + v3 + v4", frame, "hetero")
+
+    def hdmpy(method=None):
+        import hdmpy
+
+        return hdmpy.rlassoEffect(x, y, d, method=method) if method else hdmpy.rlasso(x, y)
+
+    def scikit_learn(name, **options):
+        from sklearn import linear_model
+
+        peer = getattr(linear_model, name)
+        scaled, centred = case.scaled, y - y.mean()
+        return peer(**options).fit(scaled, centred) if name[0].isupper() else peer(scaled, centred, **options)
+
+    def glmnet(call, path, y=y):
+        return external.glmnet(call, "0", x, y=y, alphas=alphas(path), folds=np.arange(n) % 10 + 1)
+
+    def adelie():
+        model = f"ad.glm.gaussian(y), groups=np.arange(0, {x.shape[1]}, {GROUP_SIZE})"
+        return external.grpnet(x, model, "0", y=y, alphas=alphas("group_lasso_path"), sd=x.std(axis=0))()
+
+    binomial = 'glmnet(x, y, family = "binomial", lambda = alphas)'
+    return {
+        "ols": ("statsmodels", statsmodels),
+        "double_selection": ("hdmpy", partial(hdmpy, "double selection")),
+        "partialling_out": ("hdmpy", partial(hdmpy, "partialling out")),
+        "post_lasso": ("hdmpy", hdmpy),
+        "tsls": ("pyfixest", pyfixest),
+        "ridge_iv": ("pyfixest's 2SLS", pyfixest),
+        "Ridge": ("scikit-learn", partial(scikit_learn, "RidgeCV", alphas=np.geomspace(1e-2, 1e6, 100))),
+        "Lasso": ("scikit-learn", partial(scikit_learn, "LassoCV", cv=10)),
+        "ElasticNet": ("scikit-learn", partial(scikit_learn, "ElasticNetCV", cv=10)),
+        "Lars": ("scikit-learn", partial(scikit_learn, "LarsCV", cv=10)),
+        "lasso_path": ("glmnet", partial(glmnet, "glmnet(x, y, lambda = alphas)", "lasso_path")),
+        "lars_path": ("scikit-learn", partial(scikit_learn, "lars_path", Gram="auto")),
+        "group_lasso_path": ("adelie", adelie),
+        "logistic_path": ("glmnet", partial(glmnet, binomial, "logistic_path", case.high)),
+    }
+
+
+def forms(case):
+    """The same numbers as people hold them. Columns of zeros and ones are stored as such if `mixed`."""
+    x = case.x
     frame = pd.DataFrame(x).add_prefix("x")
-    found = {"C": x, "Fortran": np.asfortranarray(x), "float32": x.astype("float32")}
-    if np.mean(x != 0) < 0.3:
-        found |= {"CSR": sparse.csr_array(x), "CSC": sparse.csc_array(x)}
-    return {name: (None, each) for name, each in found.items()} | {
-        "frame": (frame, list(frame)),
-        "formula": (frame, " + ".join(frame)),
+    separate = pd.DataFrame({name: frame[name].to_numpy(copy=True) for name in frame}, copy=False)
+    binary = frame.columns[np.isin(x, [0, 1]).all(axis=0)]
+    mixed = separate.astype({name: ("int64", "bool", "int8")[j % 3] for j, name in enumerate(binary)})
+    arrays = {
+        "C": x,
+        "Fortran": np.asfortranarray(x),
+        "float32": x.astype("float32"),
+        "CSR": sparse.csr_array(x),
+        "CSC": sparse.csc_array(x),
     }
+    frames = {"Frame": frame, "Separate columns": separate, "Mixed dtypes": mixed}
+    return (
+        {name: replace(case, x=array) for name, array in arrays.items()}
+        | {name: replace(case, x=list(data), data=data) for name, data in frames.items()}
+        | {"Formula": replace(case, x=" + ".join(frame), data=frame)}
+    )
 
 
-def calls(x):
-    rng = np.random.default_rng(1)
-    index = designs.response(x / x.std(axis=0), 2)
-    z = rng.standard_normal((len(x), 3))
-    d = index / index.std() + z.sum(axis=1)
-    y = d + designs.response(x / x.std(axis=0)) / 5
+class OutOfTime(BaseException):
+    """Not an Exception, so that no library catches it."""
 
-    def causal(estimator, data, controls, **roles):
-        return estimator(data, outcome=y, controls=controls, **roles)
 
-    def predictive(fit, data, controls):
-        return fit(controls if data is None else data, y)
+@contextmanager
+def time_limit(seconds):
+    def stop(*_):
+        raise OutOfTime
 
-    found = {
-        name: partial(causal, getattr(cs, name), treatment=d)
-        for name in ("ols", "double_selection", "partialling_out")
-    }
-    found |= {
-        name: partial(causal, getattr(cs, name), treatment=d, instruments=z)
-        for name in ("tsls", "lasso_iv", "ridge_iv")
-    }
-    found |= {
-        name: partial(causal, getattr(cs, name), treatment=d > 1.5) for name in ("ridge_att", "lasso_ate")
-    }
-    found |= {"post_lasso": partial(causal, cs.post_lasso), "lasso_path": partial(predictive, cs.lasso_path)}
-    return found | {
-        name: partial(predictive, getattr(cs, name)().fit) for name in ("Ridge", "Lasso", "ElasticNet")
-    }
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def seconds(call, clock, budget=0.15):
+    """The fastest of the runs that fit in the budget. A short first run may have loaded a kernel."""
+    times = []
+    while (sum(times) < budget and len(times) < 10) or (len(times) == 1 and times[0] < 0.4):
+        start = clock()
+        output = call()
+        if isinstance(output, Timed):
+            return output.seconds
+        times.append(clock() - start)
+    return min(times)
+
+
+def against_peer(call, ours, clock):
+    """The peer's time as a multiple of ours."""
+    try:
+        with time_limit(max(30 * ours, 8)):
+            theirs = seconds(call, clock)
+        return f"{theirs / ours:.1f}×" if theirs >= ours else f"**{theirs / ours:.1f}×**"
+    except (OutOfTime, subprocess.TimeoutExpired):
+        return "over 30×"
+    except ModuleNotFoundError:
+        return "missing"
+    except Exception:
+        return "fails"
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(caption, *cells):
+    print(f"\n{caption}\n")
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def milliseconds(time):
+    return f"{1000 * time:,.{int(time < 0.01)}f}"
+
+
+def form_table(names, clock):
+    def mixture(n):
+        dummies = survey_dummies(n)
+        return Case.on(np.hstack([correlated(n, 30), dummies[:, dummies.sum(axis=0) >= 5]]))
+
+    small, large = forms(mixture(200)), forms(mixture(10 * ROWS))
+    others = list(large)[1:]
+    shapes = ["{:,} × {}".format(*cases["C"].x.shape) for cases in (small, large)]
+    print_head(
+        f"Real dummies beside 30 continuous columns. Milliseconds for a C-ordered array, a frame and a "
+        f"formula at {shapes[0]}; then for the array at {shapes[1]}, with each other form as a multiple. "
+        f"Bold marks a frame past {FRAME_LIMIT}.",
+        *("Function", "Small", "Large", *others),
+    )
+    for name in names:
+        little = [seconds(our_calls(small[form])[name], clock, 0.05) for form in ("C", "Frame", "Formula")]
+        times = {form: seconds(our_calls(case)[name], clock) for form, case in large.items()}
+        ratios = {form: round(times[form] / times["C"], 1) for form in others}
+        print_row(
+            f"`{name}`",
+            " / ".join(map(milliseconds, little)),
+            milliseconds(times["C"]),
+            *(
+                f"**{ratio}**" if ratio > FRAME_LIMIT and isinstance(large[form].x, list) else str(ratio)
+                for form, ratio in ratios.items()
+            ),
+        )
+
+
+def design_table(names, clock, alone):
+    cases = {}
+    for design, (make, n) in DESIGNS.items():
+        try:
+            usual, large = Case.on(make(n)), Case.on(make(10 * n))
+            cases["{}, {:,} × {}".format(design, *usual.x.shape)] = usual, large
+        except cs.InputError as error:
+            print(f"\n{design} is left out. {error}")
+    print_head(
+        "Each cell has our milliseconds; their growth with ten times the rows; and the peer's time as a "
+        "multiple of ours, in bold where we lose.",
+        *("Function", "Peer", *cases),
+    )
+    for name in names:
+        cells, peer = [], ""
+        for usual, large in cases.values():
+            ours = seconds(our_calls(usual)[name], clock)
+            cell = [milliseconds(ours), f"{seconds(our_calls(large)[name], clock) / ours:.1f}"]
+            if not alone and name in (peers := peer_calls(usual)):
+                peer, call = peers[name]
+                cell.append(against_peer(call, ours, clock))
+            cells.append("; ".join(cell))
+        print_row(f"`{name}`", peer, *cells)
+
+
+def warm_up(names, alone):
+    """Compile and import everything, so that a single run is a fair time."""
+    case = Case.on(correlated(200, 30))
+    for name in names:
+        for form in forms(case).values():
+            our_calls(form)[name]()
+        peer, call = peer_calls(case).get(name, (None, None))
+        if not alone and peer not in (None, "glmnet", "adelie"):
+            against_peer(call, 2, time.perf_counter)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[2_000, 20_000])
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="forms or designs; both by default")
+    parser.add_argument("--match", default="", help="only functions whose name has this regular expression")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
+    parser.add_argument("--alone", action="store_true", help="skip the peers")
+    options = parser.parse_args()
+    tables = options.tables or ["forms", "designs"]
+    if unknown := set(tables) - {"forms", "designs"}:
+        parser.error(f"there is no table {unknown.pop()!r}")
     warnings.simplefilter("ignore")
-    for n in parser.parse_args().rows:
-        for design, make in DESIGNS.items():
-            x = make(n)
-            inputs = forms(x)
-            seconds = pd.DataFrame(
-                {
-                    form: {
-                        name: best_time(partial(call, *given), 0.1, 0).seconds
-                        for name, call in calls(x).items()
-                    }
-                    for form, given in inputs.items()
-                }
-            )
-            table = seconds.div(seconds["C"], axis=0).round(1).assign(C=seconds["C"].round(4))
-            print(f"\n{design}, {n:,} × {x.shape[1]}\n{table}", flush=True)
+    clock = time.process_time if options.cpu else time.perf_counter
+    names = [name for name in our_calls(Case.on(correlated(200, 30))) if re.search(options.match, name)]
+    warm_up(names, options.alone or "designs" not in tables)
+    if "forms" in tables:
+        form_table(names, clock)
+    if "designs" in tables:
+        design_table(names, clock, options.alone)
 
 
 if __name__ == "__main__":
