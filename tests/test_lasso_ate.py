@@ -177,3 +177,20 @@ def test_one_dominant_row_is_reported():
     x[0, 0], d[0], y[0] = 3.5, False, 40.0
     with pytest.warns(cs.OverlapWarning, match="One row"):
         cs.lasso_ate(outcome=y, treatment=d, controls=x, estimand="att")
+
+
+def test_a_skewed_control_does_not_send_the_propensity_to_one():
+    rng = np.random.default_rng(0)
+    income = rng.lognormal(0, 0.6, 6000)
+    chance = 0.65 * -np.expm1(-income)
+    d = rng.random(6000) < chance
+    roles = {"outcome": d + income**2 * (1 + rng.normal(size=6000)), "treatment": d, "controls": income}
+    fit, published = (cs.lasso_ate(**roles, estimand="att", penalty=rule) for rule in (None, cs.Plugin()))
+    assert np.abs(fit.propensity - chance).max() < 0.2 < np.abs(published.propensity - chance).max()
+    assert fit.bse.iloc[0] < published.bse.iloc[0] / 1.5
+    assert abs(fit.params.iloc[0] - 1) < 2 * fit.bse.iloc[0]
+
+
+def test_a_logit_that_fits_is_not_calibrated(frame):
+    roles = ROLES | {"treatment": "z"}
+    assert_close(*(cs.lasso_ate(frame, **roles, penalty=rule).propensity for rule in (None, cs.Plugin())))

@@ -69,8 +69,9 @@ def lasso_ate(
     vcov : "HC0" to "HC3", or "CR0" to "CR3". The default is HC3, or CR3 with clusters. "HC1" is the
         plain standard deviation of the influence function.
     penalty : A number or a tuning rule, or a dict of them by the role of the variable that a lasso
-        predicts: "outcome", "treatment" or "instruments". By default the plug-in rule selects, and the
-        outcome models are refitted on what any lasso chose; with `Plugin()` each keeps its own.
+        predicts: "outcome", "treatment" or "instruments". By default the plug-in rule selects, the
+        outcome models are refitted on what any lasso chose, and the propensity is calibrated;
+        `Plugin()` is the published procedure without those two steps.
     folds, repeats : Cross-fit, as in `partialling_out`.
     random_state : The seed for folds and simulated penalties.
     """
@@ -88,7 +89,7 @@ def lasso_ate(
     _check_arms(sample, name, assigned, np.arange(sample.n))
 
     context, arms = sample.context(random_state, sample.y), (0, 1) if estimand == "ate" else (0,)
-    models = Models(sample, assigned, arms, rules, context, pool=penalty is None)
+    models = Models(sample, assigned, arms, rules, context, guard=penalty is None)
     fits = [models.fit(np.arange(sample.n))] if crossing is None else _cross_fit(models, crossing, name)
     propensity = np.median([fit.propensity for fit in fits], axis=0)
     selected = sorted({j for fit in fits for step in fit.steps.values() for j in step._support})

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.causal.ate.calibration import calibrated
 from causalshrink.causal.selection import select
 from causalshrink.design.dense import DenseDesign
 from causalshrink.results.records import Step
@@ -44,7 +45,8 @@ class Models:
     assigned : The arm of each row: the instrument if there is one, and else the treatment.
     arms : The arms that need models.
     rules : The tuning rule for "outcome", "treatment" and "instruments".
-    pool : Refit the outcome models on every column that any lasso selected, as double selection does.
+    guard : Go beyond the published procedure: calibrate the propensity, and refit the outcome models on
+        every column that any lasso selected, as double selection does.
     """
 
     def __init__(
@@ -55,10 +57,10 @@ class Models:
         rules: dict[str, Rule],
         context: Context,
         *,
-        pool: bool,
+        guard: bool,
     ) -> None:
         self.sample, self.assigned, self.arms = sample, assigned, arms
-        self.rules, self.context, self.pool = rules, context, pool
+        self.rules, self.context, self.guard = rules, context, guard
         # A logit cannot partial the kept controls out, so they stay as columns without a penalty.
         design, kept = sample.partial("controls"), sample.projection.basis[:, 1:]
         self.columns = Columns(
@@ -70,28 +72,28 @@ class Models:
         """Select and refit every model."""
         sample, steps = self.sample, dict[str, Step]()
         role = "instruments" if len(sample.instruments) else "treatment"
-        name = getattr(sample, role).names[0]
-        y = sample.outcome.values[:, 0]
-        d = sample.treatment.values[:, 0]
-        propensity, steps[name] = self._logit(self.assigned.astype(float), train, self.rules[role])
+        name, z = getattr(sample, role).names[0], self.assigned.astype(float)
+        y, d = sample.outcome.values[:, 0], sample.treatment.values[:, 0]
+        index, steps[name] = self._logit(z, train, self.rules[role])
+        propensity = special.expit(calibrated(index, z, self.columns.root, train) if self.guard else index)
         take_up, lassos = np.zeros((2, sample.n)), {}
         for arm in self.arms:
             rows, where = train[self.assigned[train] == arm], f" | {name} = {arm}"
-            lassos[arm] = regression, _, _ = self._regression(y, rows)
-            steps[sample.outcome.names[0] + where] = self._lasso(regression, rows)
+            regression, means, mean = self._regression(y, rows)
+            steps[sample.outcome.names[0] + where] = own = self._lasso(regression, rows)
+            lassos[arm] = regression, means, mean, own._support
             if np.ptp(d[rows]):
-                take_up[arm], step = self._logit(d, rows, self.rules["treatment"])
-                steps[sample.treatment.names[0] + where] = step
+                index, step = self._logit(d, rows, self.rules["treatment"])
+                take_up[arm], steps[sample.treatment.names[0] + where] = special.expit(index), step
             else:
                 take_up[arm] = d[rows[0]]
-        if self.pool and len(self.arms) == 2:
+        if self.guard and len(self.arms) == 2:
             steps[f"{sample.outcome.names[0]} | {name}"] = self._pooled_lasso(y, train)
         everything = np.unique(np.concatenate([step._support for step in steps.values()]))
         outcome, regressors = np.zeros((2, sample.n)), dict[int, Ints]()
-        for arm, (regression, means, mean) in lassos.items():
-            roomy = self.pool and 3 * len(everything) <= regression.columns.n
-            own = steps[f"{sample.outcome.names[0]} | {name} = {arm}"]._support
-            support = np.union1d(everything if roomy else own, np.flatnonzero(self.factors == 0))
+        for arm, (regression, means, mean, selected) in lassos.items():
+            roomy = self.guard and 3 * len(everything) <= regression.columns.n
+            support = np.union1d(everything if roomy else selected, np.flatnonzero(self.factors == 0))
             coefs = least_squares(regression, support[regression.columns.sq_norms[support] > 0])
             outcome[arm], regressors[arm] = self._index(mean, coefs, means), np.flatnonzero(coefs)
         return Nuisance(propensity, outcome, take_up, regressors, steps)
@@ -120,12 +122,12 @@ class Models:
         return self._lasso(self._regression(y - centres[arm], train)[0], train)
 
     def _logit(self, values: Floats, rows: Ints, rule: Rule) -> tuple[Floats, Step]:
-        """Every row's probability from a post-lasso logit on some rows."""
+        """Every row's index from a post-lasso logit on some rows."""
         (regression, means, _), family = self._regression(values, rows), LogitFamily(factors=self.factors)
         fit = for_logit(rule).fit(family, regression, self.context.subset(rows))
         constant, coefs = maximum_likelihood(regression, fit.support)
         loadings = family.weights(regression.columns).l1 if fit.loadings is None else fit.loadings
-        return special.expit(self._index(constant, coefs, means)), self._step(fit, loadings, coefs)
+        return self._index(constant, coefs, means), self._step(fit, loadings, coefs)
 
     def _step(self, fit: Fit, loadings: Floats, refit: Floats) -> Step:
         names = self.sample.controls.names
