@@ -151,3 +151,16 @@ def test_columns_confined_to_one_cluster_are_selected_on_their_merits():
     selected = cs.post_lasso(**arguments).selected
     assert selected[:9] == [f"x{j}" for j in range(9)] and len(selected) <= 11
     assert len(cs.post_lasso(**arguments, penalty=cs.Plugin(confined="cluster")).selected) <= 5
+
+
+def test_unequal_weights_do_not_hide_a_second_confounder():
+    shifts = []
+    for seed in range(80):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(400, 100))
+        index = x[:, 0] + 0.25 * x[:, 1]
+        y, d = index + rng.normal(size=(2, 400))
+        fit = cs.double_selection(outcome=y, treatment=d, controls=x, weights=rng.lognormal(0, 1, 400))
+        shifts.append((fit.published or fit).params.iloc[0] - fit.params.iloc[0])
+    # Leaving the second control out is a bias of 0.059, and the published rule does so half the time.
+    assert np.mean(shifts) > 0.015

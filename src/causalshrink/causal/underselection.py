@@ -5,17 +5,21 @@ import math
 import numpy as np
 from scipy import special
 
+from causalshrink.arrays import Mask
 from causalshrink.causal.selection import Selection, union
 from causalshrink.errors import InferenceWarning, warn
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import least_squares, least_squares_many
 
 # The wider model is adopted only if it moves the estimate by this many standard errors.
-MATERIAL_SHIFT = 0.5
+MATERIAL_SHIFT = 0.25
 _TAIL = 1.5
 _SUSPICIOUS, _CLEAR, _OVERWHELMING = 2.0, 3.0, 4.0
 # The share of the degrees of freedom that the wider model may use grows with the evidence.
-_SHARE_PER_UNIT, _MAX_SHARE = 0.065, 0.3
+_MIN_SHARE, _SHARE_PER_UNIT, _MAX_SHARE = 0.05, 0.065, 0.3
+# One confounder with t statistics of 4, just under both thresholds, biases the estimate by 16/√n standard
+# errors. Below this many rows that is over a half, and the test has little power against a single column.
+_SMALL_SAMPLE = 1000
 
 
 def guard(of_outcome: Selection, of_treatment: Selection, error: float, sample: Sample) -> Selection:
@@ -40,9 +44,7 @@ def signal_left(selection: Selection) -> float:
     Their scores over their loadings are about standard normal under a correct selection. The test
     sums what their squares exceed a threshold by, which suits a few moderate coefficients among many.
     """
-    regression, loadings = selection.regression, selection.loadings
-    left_out = (regression.columns.sq_norms > 0) & np.isfinite(loadings) & (loadings > 0)
-    left_out[selection.support] = False
+    regression, loadings, left_out = selection.regression, selection.loadings, _left_out(selection)
     scores = regression.gradients(least_squares(regression, selection.support)[None])[0]
     squares = np.square(scores[left_out] / loadings[left_out]) / regression.columns.n
     mean, variance = _null_moments()
@@ -65,7 +67,7 @@ def widened(of_treatment: Selection, evidence: float, sample: Sample) -> Selecti
     Its choices never see the outcome's errors, so what it selects by chance costs precision but no
     bias. The same step for the outcome's lasso would bias the estimate.
     """
-    if evidence < _SUSPICIOUS:
+    if evidence <= 0 or (evidence < _SUSPICIOUS and _effective_rows(of_treatment) > _SMALL_SAMPLE):
         return of_treatment
     rows, p = sample.n - sample.projection.rank, of_treatment.regression.columns.p
     if evidence > _CLEAR and p > rows:
@@ -74,7 +76,27 @@ def widened(of_treatment: Selection, evidence: float, sample: Sample) -> Selecti
             "be sure to catch them, so the estimate may be biased. See sensitivity().",
             InferenceWarning,
         )
-    allowed = rows * min(_SHARE_PER_UNIT * evidence, _MAX_SHARE)
-    nearly_all = (1 / 10,) if evidence > _OVERWHELMING and p <= allowed else ()
-    lowered = (of_treatment.rescaled(factor) for factor in (*nearly_all, 1 / 3, 1 / 2))
+    allowed = rows * min(max(_SHARE_PER_UNIT * evidence, _MIN_SHARE), _MAX_SHARE)
+    justified = {
+        1 / 10: evidence > _OVERWHELMING and p <= allowed,
+        1 / 3: evidence > _SUSPICIOUS,
+        1 / 2: True,
+    }
+    lowered = (of_treatment.rescaled(factor) for factor, tried in justified.items() if tried)
     return next((each for each in lowered if len(each.support) <= allowed), of_treatment)
+
+
+def _effective_rows(selection: Selection) -> float:
+    """The rows over the design effect of weights, clusters and unequal variances on a typical score."""
+    regression, live = selection.regression, _left_out(selection)
+    rss = regression.yty - least_squares(regression, selection.support) @ regression.xty
+    ratios = regression.columns.sq_norms[live] / selection.loadings[live] ** 2
+    return float(np.median(ratios) * rss / regression.columns.n) if live.any() else math.inf
+
+
+def _left_out(selection: Selection) -> Mask:
+    """The penalised columns that a lasso could have selected and did not."""
+    loadings = selection.loadings
+    left_out = (selection.regression.columns.sq_norms > 0) & np.isfinite(loadings) & (loadings > 0)
+    left_out[selection.support] = False
+    return left_out
