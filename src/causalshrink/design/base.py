@@ -51,6 +51,13 @@ class Design(ABC):
     ) -> Any:
         """In one pass, call `function(block, *rows of each aligned array)` on in-memory row blocks."""
 
+    def defer_rows(
+        self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total
+    ) -> Callable[[], Any]:
+        """A function that gives what `map_rows` would. Where passes are dear, the next one does the work."""
+        value = self.map_rows(function, *aligned, combine=combine)
+        return lambda: value
+
     @property
     @abstractmethod
     def sq_norms(self) -> Floats:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -18,39 +19,63 @@ from causalshrink.design.factor import Factor
 from causalshrink.design.local import LocalDesign, column_dots
 from causalshrink.design.projection import Projection
 from causalshrink.design.qr import compress_groups, triangle
-from causalshrink.errors import InputError, listing
+from causalshrink.design.recipes import Recipe, method, packed, packed_rows
+from causalshrink.errors import CausalShrinkWarning, InputError, listing, warn
 from causalshrink.runtime import check_size
 
+QUIETLY_COLLECTED_COLUMNS = 20
+"""So many columns take about as much of the client's memory as a fit's own vectors."""
 MAX_COLLECTED_COLUMNS = 100
-"""The most columns that `to_dense` brings to the client."""
 
+_COLLECTING_STEPS = (
+    "These steps do that: post_lasso, and ols without treatment=, for the columns that get a coefficient; "
+    "ridge_iv, and lasso_iv with select='instruments', for controls=; lasso_iv with select='controls' or "
+    "folds=, for instruments=; the jackknife of ridge_iv with cluster=; and to_statsmodels()."
+)
 _CANCELLATION = 1e-3
 _GROUP_SUM_CELLS = 2e7
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How a worker makes one block: `build(*inputs)`, where the inputs are Dask delayed objects."""
+def check_collected(columns: int, role: str | None = None) -> None:
+    """Announce that many columns come to the client, and refuse too many. A `role` is always collected."""
+    cause = (
+        f"{role}= is always held there; put the columns in controls= instead." if role else _COLLECTING_STEPS
+    )
+    if columns > MAX_COLLECTED_COLUMNS:
+        raise InputError(
+            f"This call is not supported with Dask data: it would bring {columns:,} columns to the client, "
+            f"past the limit of {MAX_COLLECTED_COLUMNS}. {cause} If the data fit in memory, call .compute() "
+            "on them."
+        )
+    if columns > QUIETLY_COLLECTED_COLUMNS:
+        warn(
+            f"{columns} columns of the Dask data come to the client, at {8 * columns} bytes a row. {cause}",
+            CausalShrinkWarning,
+        )
 
-    inputs: tuple[Any, ...]
-    build: Callable[..., LocalDesign]
 
-    def then(self, method: str, *arguments: Any) -> Recipe:
-        """The recipe for the block after one of its methods."""
-        return Recipe(self.inputs, partial(_then, self.build, method, arguments))
+def block_slices(sizes: Ints) -> list[slice]:
+    """The rows of each block."""
+    return [slice(*ends) for ends in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
 
 
-def _then(
-    build: Callable[..., LocalDesign], method: str, arguments: tuple[Any, ...], *inputs: Any
-) -> LocalDesign:
-    return getattr(build(*inputs), method)(*arguments)
+@dataclass(eq=False)
+class _Request:
+    """A function of the blocks: its tasks, and its value once they have run."""
+
+    calls: list[tasks.Call]
+    finish: Callable[[Sequence[Any]], Any]
+    value: list[Any] = field(default_factory=list)
 
 
 class DaskDesign(Design):
     """Row blocks of known sizes. Transformations extend the blocks' recipes; each product is one pass.
 
-    `recipes(columns)` reads only those columns, so a pass over a few of them is cheap on Parquet.
-    `moments` holds the columns' means and centred sums of squares, if a survey has already found them.
+    Attributes
+    ----------
+    recipes : For some columns, each block's recipe. It reads only those, which is cheap on Parquet.
+    moments : The columns' means and centred sums of squares, if a survey has already found them.
+    deferred : Requests for the next pass over this design, or over any other made from the same data.
     """
 
     cheap_gram_width = 2000
@@ -63,52 +88,69 @@ class DaskDesign(Design):
         p: int,
         sq_norms: Floats | None = None,
         moments: tuple[Floats, Floats] | None = None,
+        deferred: list[_Request] | None = None,
     ) -> None:
         self.recipes, self.sizes, self.shape = recipes, sizes, (int(sizes.sum()), p)
-        self.slices = [slice(*ends) for ends in itertools.pairwise(np.append(0, np.cumsum(sizes)))]
-        self._sq_norms, self.moments = sq_norms, moments
+        self.slices, self._sq_norms, self.moments = block_slices(sizes), sq_norms, moments
+        self.deferred = [] if deferred is None else deferred
 
-    def block_tasks(self, function: Callable[..., Any], aligned: Sequence[Any]) -> list[Any]:
-        """For each block, the task `function(block, *rows of each aligned array)`."""
-        recipes = zip(self.recipes(np.arange(self.shape[1])), self.slices, strict=True)
+    def block_calls(self, function: Callable[..., Any], aligned: Sequence[Any]) -> list[tasks.Call]:
+        """For each block that has rows, the task `function(block, *rows of each aligned array)`."""
         return [
-            tasks.call(
-                partial(_apply, function, recipe.build, [each[rows] for each in aligned]), *recipe.inputs
-            )
-            for recipe, rows in recipes
+            recipe.then(function, *(packed(each[rows]) for each in aligned)).call()
+            for recipe, rows in zip(self.recipes(np.arange(self.shape[1])), self.slices, strict=True)
             if rows.stop > rows.start
         ]
 
     def map_rows(
         self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total
     ) -> Any:
-        parts = self.block_tasks(function, aligned)
+        return self._value(self._request(function, aligned, combine))
+
+    def defer_rows(
+        self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total
+    ) -> Callable[[], Any]:
+        self.deferred.append(request := self._request(function, aligned, combine))
+        return partial(self._value, request)
+
+    def _request(
+        self, function: Callable[..., Any], aligned: Sequence[Any], combine: Callable[[Sequence[Any]], Any]
+    ) -> _Request:
+        calls = self.block_calls(function, aligned)
+        # Stacking on the workers would put a whole vector on one of them.
         return (
-            stacked(tasks.compute(parts))
-            if combine is stacked
-            else tasks.compute([tasks.tree(combine, parts)])[0]
+            _Request(calls, stacked) if combine is stacked else _Request([tasks.tree(combine, calls)], total)
         )
+
+    def _value(self, request: _Request) -> Any:
+        """A request's value. If that takes a pass, the deferred requests share it."""
+        if not request.value:
+            requests, self.deferred[:] = dict.fromkeys([request, *self.deferred]), []
+            parts = iter(tasks.compute([call for each in requests for call in each.calls]))
+            for each in requests:
+                each.value, each.calls = [each.finish([next(parts) for _ in each.calls])], []
+        return request.value[0]
 
     @property
     def sq_norms(self) -> Floats:
         if self._sq_norms is None:
-            self._sq_norms = self.map_rows(lambda block: block.sq_norms)
+            self._sq_norms = self.map_rows(attrgetter("sq_norms"))
         return self._sq_norms
 
     def matmul(self, coefs: Floats) -> Floats:
         if not self.shape[1]:
             return np.zeros((self.shape[0], *coefs.shape[1:]))
-        return self.map_rows(lambda block: block.matmul(coefs), combine=stacked)
+        return self.map_rows(methodcaller("matmul", coefs), combine=stacked)
 
     def rmatmul(self, vectors: Matrix) -> Matrix:
         vectors = vectors.tocsr() if sparse.issparse(vectors) else vectors
-        return self.map_rows(lambda block, rows: block.rmatmul(rows), vectors)
+        return self.map_rows(method("rmatmul"), vectors)
 
     def gram(self) -> Floats:
-        return self.map_rows(lambda block: block.gram())
+        return self.map_rows(method("gram"))
 
     def weighted_squares(self, weights: Floats) -> Floats:
-        return self.map_rows(lambda block, rows: block.weighted_squares(rows), weights)
+        return self.map_rows(method("weighted_squares"), weights)
 
     def group_squares(self, vectors: Floats, groups: Factor) -> Floats:
         p, k = self.shape[1], vectors.shape[1]
@@ -121,11 +163,11 @@ class DaskDesign(Design):
         return shuffle.map_groups(self, function, extra, groups)
 
     def compress(self, extra: Floats) -> Floats:
-        return self.map_rows(lambda block, rows: block.compress(rows), extra, combine=_merge_triangles)
+        return self.map_rows(method("compress"), extra, combine=_merge_triangles)
 
     def compress_within(self, extra: Floats, groups: Factor) -> tuple[Floats, Ints]:
         width = self.shape[1] + extra.shape[1]
-        self._check_collectable(np.minimum(groups.sizes, width).sum() * self.shape[1] / self.shape[0])
+        self._check_collectable(int(np.minimum(groups.sizes, width).sum() * self.shape[1] // self.shape[0]))
         return compress_groups(
             *map(np.concatenate, zip(*self.map_groups(lambda *pair: pair, extra, groups), strict=True))
         )
@@ -134,16 +176,11 @@ class DaskDesign(Design):
         self._check_collectable(self.shape[1])
         if not self.shape[1]:
             return np.empty(self.shape)
-        return self.map_rows(lambda block: block.to_dense(), combine=stacked)
+        return self.map_rows(method("to_dense"), combine=stacked)
 
-    def _check_collectable(self, columns: float) -> None:
-        what = f"Bringing {columns:,.0f} columns of the Dask data to the client"
-        if columns > MAX_COLLECTED_COLUMNS:
-            raise InputError(
-                f"This combination of options is not supported with Dask data. {what} is past the limit of "
-                f"{MAX_COLLECTED_COLUMNS}. Use the defaults, or call .compute() on the data "
-                "if they fit in memory."
-            )
+    def _check_collectable(self, columns: int) -> None:
+        check_collected(columns)
+        what = f"Bringing {columns:,} columns of the Dask data to the client"
         check_size(self.shape[0] * columns, what, "Use fewer columns.")
 
     def row_gram(self, factors: Floats) -> Floats:
@@ -155,37 +192,46 @@ class DaskDesign(Design):
         norms = None if self._sq_norms is None else self._sq_norms[columns]
         moments = self.moments and (self.moments[0][columns], self.moments[1][columns])
         return DaskDesign(
-            lambda chosen: self.recipes(columns[chosen]), self.sizes, len(columns), norms, moments
+            lambda chosen: self.recipes(columns[chosen]),
+            self.sizes,
+            len(columns),
+            norms,
+            moments,
+            self.deferred,
         )
 
     def _each(
-        self, method: str, arguments: Callable[[slice, Ints], tuple[Any, ...]], sizes: Ints | None = None
+        self, name: str, arguments: Callable[[Ints], Iterable[Sequence[Any]]], sizes: Ints | None = None
     ) -> DaskDesign:
-        """Apply a method to every block, with arguments that depend on its rows and on the columns read."""
+        """Apply a method to every block. `arguments` gives each block's, for the columns that are read."""
 
         def recipes(columns: Ints) -> list[Recipe]:
-            blocks = zip(self.recipes(columns), self.slices, strict=True)
-            return [recipe.then(method, *arguments(rows, columns)) for recipe, rows in blocks]
+            blocks = zip(self.recipes(columns), arguments(columns), strict=True)
+            return [recipe.then(method(name), *own) for recipe, own in blocks]
 
-        return DaskDesign(recipes, self.sizes if sizes is None else sizes, self.shape[1])
+        sizes = self.sizes if sizes is None else sizes
+        return DaskDesign(recipes, sizes, self.shape[1], deferred=self.deferred)
 
     def rows(self, index: Ints) -> DaskDesign:
-        def within(rows: slice) -> Ints:
-            return index[slice(*np.searchsorted(index, [rows.start, rows.stop]))] - rows.start
-
-        sizes = np.array([len(within(rows)) for rows in self.slices])
-        return self._each("rows", lambda rows, _: (within(rows),), sizes)
+        chosen, sizes = zip(*(packed_rows(index, rows) for rows in self.slices), strict=True)
+        return self._each("rows", lambda _: zip(chosen), np.array(sizes))
 
     def scale_rows(self, factors: Floats) -> DaskDesign:
-        return self._each("scale_rows", lambda rows, _: (factors[rows],))
+        parts = [packed(factors[rows]) for rows in self.slices]
+        return self._each("scale_rows", lambda _: zip(parts))
 
     def minus(self, left: Matrix, right: Matrix) -> DaskDesign:
-        def arguments(rows: slice, columns: Ints) -> tuple[Matrix, Matrix]:
-            if not sparse.issparse(left):
-                return left[rows], right[:, columns]
-            # A block needs only the effects of the levels that it holds.
-            used = np.unique(left[rows].indices)
-            return left[rows][:, used], right[used][:, columns]
+        if not sparse.issparse(left):
+            lefts = [packed(left[rows]) for rows in self.slices]
+            return self._each(
+                "minus", lambda columns: zip(lefts, [right[:, columns]] * len(lefts), strict=True)
+            )
+
+        def arguments(columns: Ints) -> Iterator[tuple[Matrix, Matrix]]:
+            for rows in self.slices:
+                # A block needs only the effects of the levels that it holds.
+                used = np.unique((own := left[rows]).indices)
+                yield own[:, used], right[used][:, columns]
 
         return self._each("minus", arguments)
 
@@ -202,20 +248,14 @@ class DaskDesign(Design):
                 seconds = other.recipes(theirs)
             else:
                 taken = other.take(theirs)
-                seconds = [
-                    Recipe((), partial(_same, taken.rows(np.arange(r.start, r.stop)))) for r in self.slices
-                ]
+                blocks = (taken.rows(np.arange(rows.start, rows.stop)) for rows in self.slices)
+                seconds = [Recipe((), partial(_same, block)) for block in blocks]
             order = np.argsort(np.argsort(columns >= p, kind="stable"))
-            return [
-                Recipe(a.inputs + b.inputs, partial(_joined, a.build, b.build, len(a.inputs))).then(
-                    "take", order
-                )
-                for a, b in zip(self.recipes(ours), seconds, strict=True)
-            ]
+            pairs = zip(self.recipes(ours), seconds, strict=True)
+            return [first.beside(second).then(method("take"), order) for first, second in pairs]
 
-        return DaskDesign(
-            recipes, self.sizes, p + other.shape[1], np.concatenate([self.sq_norms, other.sq_norms])
-        )
+        norms = np.concatenate([self.sq_norms, other.sq_norms])
+        return DaskDesign(recipes, self.sizes, len(norms), norms, deferred=self.deferred)
 
     def partial_out(self, projection: Projection, *, consume: bool = False) -> DaskDesign:
         if projection.effects and not projection.direct:
@@ -230,7 +270,7 @@ class DaskDesign(Design):
             left, right, raw = projection.root[:, None], means[None], squares + self.shape[0] * means**2
         else:
             left = projection.columns
-            sums, raw = weighted.map_rows(lambda block, rows: (block.rmatmul(rows).T, block.sq_norms), left)
+            sums, raw = weighted.map_rows(_sums_and_squares, left)
             right = projection.coefficients(sums)
             squares = raw - column_dots(right, sums)
         result = weighted.minus(left, right)
@@ -240,9 +280,9 @@ class DaskDesign(Design):
             squares[fragile] = self._exact_squares(fragile, result, projection, raw[fragile])
             live = fragile[squares[fragile] > 0]
             result = result._each(
-                "made_explicit", lambda _, columns: (np.flatnonzero(np.isin(columns, live)),)
+                "made_explicit", lambda columns: [[np.flatnonzero(np.isin(columns, live))]] * len(self.sizes)
             )
-        return DaskDesign(result.recipes, self.sizes, self.shape[1], squares)
+        return DaskDesign(result.recipes, self.sizes, self.shape[1], squares, deferred=self.deferred)
 
     def _exact_squares(
         self, columns: Ints, residuals: DaskDesign, projection: Projection, raw: Floats
@@ -251,25 +291,18 @@ class DaskDesign(Design):
         root, mass = projection.root, float(projection.root @ projection.root)
         weighted = self.take(columns).scale_rows(root)
         centred = weighted.minus(root[:, None], weighted.rmatmul(root)[None] / mass)
-        spread, squares = (
-            design.map_rows(_explicit_squares) for design in (centred, residuals.take(columns))
-        )
-        squares[projection.emptied(squares, spread)] = 0
+        spread = centred.defer_rows(_explicit_squares)
+        squares = residuals.take(columns).map_rows(_explicit_squares)
+        squares[projection.emptied(squares, spread())] = 0
         return np.where(squares > 1e-27 * raw, squares, 0.0)
-
-
-def _apply(
-    function: Callable[..., Any], build: Callable[..., LocalDesign], aligned: list[Any], *inputs: Any
-) -> Any:
-    return function(build(*inputs), *aligned)
 
 
 def _same(block: Any) -> LocalDesign:
     return block
 
 
-def _joined(first: Callable[..., Design], second: Callable[..., Design], count: int, *inputs: Any) -> Any:
-    return first(*inputs[:count]).beside(second(*inputs[count:]))
+def _sums_and_squares(block: LocalDesign, vectors: Matrix) -> tuple[Matrix, Floats]:
+    return block.rmatmul(vectors).T, block.sq_norms
 
 
 def _merge_triangles(factors: Sequence[Floats]) -> Floats:

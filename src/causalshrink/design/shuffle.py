@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,10 +54,11 @@ def _by_group(
     # A group within one block is finished where it is; the others meet at a reducer.
     route = np.where(blocks > 1, 1 + np.arange(groups.levels) % reducers, 0).astype(np.int32)
     split = partial(_split_groups, shrink, finish, reducers)
-    parts = design.block_tasks(split, [extra, groups.codes, route[groups.codes]])
+    parts = design.block_calls(split, [extra, groups.codes, route[groups.codes]])
     unite = partial(_unite_groups, finish)
-    met = [tasks.call(unite, *(part[k + 1] for part in parts)) for k in range(reducers)]
-    return [each for each in tasks.compute([*(part[0] for part in parts), *met]) if each is not None]
+    local, *travelling = ([tasks.Call(itemgetter(k), [part]) for part in parts] for k in range(reducers + 1))
+    met = [tasks.Call(unite, pieces) for pieces in travelling]
+    return [each for each in tasks.compute(local + met) if each is not None]
 
 
 def _split_groups(
