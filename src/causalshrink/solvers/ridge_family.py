@@ -108,12 +108,5 @@ class RidgeFamily(Family):
     def fold_fits(
         self, regression: Regression, splits: list[tuple[Ints, Ints]], levels: Floats
     ) -> list[FoldFit]:
-        """The path on each training set, whose penalties are the levels times its share of the rows."""
-        if matrix_free(regression.columns) and not len(self.free):
-            return lockstep_fits(regression, splits, levels, self.penalty_scale)
-        fits = []
-        for train, test in splits:
-            training, means, mean = regression.training(train)
-            coefs = self.path(training, levels * (training.columns.mass / regression.columns.mass))
-            fits.append(FoldFit(test, coefs, mean - coefs @ means))
-        return fits
+        """The matrix-free path on each training set, at the levels times its share of the rows."""
+        return lockstep_fits(regression, splits, levels, self.penalty_scale)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints
-from causalshrink.design.base import Design
+from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.design.base import Design, stacked
+from causalshrink.design.local import column_dots
 from causalshrink.solvers.krylov import relative_residual, ridge_solve
 from causalshrink.solvers.regression import Columns, Regression
 
@@ -27,27 +29,36 @@ class FoldFit:
         """The fit at some of its levels."""
         return FoldFit(self.test, self.coefs[levels], self.intercepts[levels])
 
-    def residuals(self, regression: Regression) -> Floats:
-        """The held-out rows' residuals, one column a level."""
-        columns = regression.columns
-        return self._errors(columns.design.rows(self.test), regression.y[self.test], columns.root[self.test])
-
     def losses(self, regression: Regression) -> Floats:
         """The held-out rows' sum of squared residuals at each level."""
         columns = regression.columns
         aligned = regression.y[self.test], columns.root[self.test]
         return columns.design.rows(self.test).map_rows(self._losses, *aligned)
 
-    def _errors(self, block: Design, y: Floats, root: Floats) -> Floats:
-        errors = block.matmul(-self.coefs.T)
-        errors += y[:, None]
-        errors -= np.outer(root, self.intercepts)
-        return errors
-
     def _losses(self, block: Design, y: Floats, root: Floats) -> Floats:
-        parts = (self.at(slice(k, k + _TOGETHER)) for k in range(0, len(self.coefs), _TOGETHER))
-        errors = (part._errors(block, y, root) for part in parts)
-        return np.concatenate([np.einsum("ij,ij->j", each, each) for each in errors])
+        losses = []
+        for start in range(0, len(self.coefs), _TOGETHER):
+            part = self.at(slice(start, start + _TOGETHER))
+            errors = block.matmul(-part.coefs.T)
+            errors += y[:, None]
+            errors -= np.outer(root, part.intercepts)
+            losses.append(column_dots(errors, errors))
+        return np.concatenate(losses)
+
+
+def out_of_fold_residuals(regression: Regression, fits: list[FoldFit]) -> Floats:
+    """Each row's residual from the fit that held it out, in one pass. The fits are at a single level."""
+    columns = regression.columns
+    fold = np.empty(columns.n, dtype=np.min_scalar_type(len(fits)))
+    for k, fit in enumerate(fits):
+        fold[fit.test] = k
+    coefs, intercepts = np.vstack([fit.coefs for fit in fits]), np.hstack([fit.intercepts for fit in fits])
+    predict = partial(_own_predictions, coefs, intercepts)
+    return regression.y - columns.design.map_rows(predict, fold, columns.root, combine=stacked)
+
+
+def _own_predictions(coefs: Floats, intercepts: Floats, block: Design, fold: Ints, root: Floats) -> Floats:
+    return np.take_along_axis(block.matmul(coefs.T), fold[:, None], axis=1)[:, 0] + root * intercepts[fold]
 
 
 def lockstep_fits(
@@ -59,6 +70,12 @@ def lockstep_fits(
     """Ridge paths on the training sets, each centred on its own and penalised on its own `scale`."""
     batches = np.array_split(np.arange(len(splits)), -(-len(splits) // _TOGETHER))
     return [fit for batch in batches for fit in _fit(regression, [splits[k] for k in batch], levels, scale)]
+
+
+def _training_moments(block: Design, used: Mask, root: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """X'root, X'y and the columns' sums of squares, one row a training set."""
+    sums, products = (block.rmatmul(used * vector[:, None]).T for vector in (root, y))
+    return sums, products, block.weighted_squares(used.astype(float)).T
 
 
 def _fit(
@@ -73,10 +90,9 @@ def _fit(
     for k, (train, _) in enumerate(splits):
         used[train, k] = True
     masses, y_sums = np.array([root**2, root * y]) @ used
-    sums = design.rmatmul(used * root[:, None]).T
+    sums, products, raw_squares = design.map_rows(_training_moments, used, root, y)
     means = sums / masses[:, None]
-    targets = design.rmatmul(used * y[:, None]).T - means * y_sums[:, None]
-    squares = design.weighted_squares(used.astype(float)).T - means * sums
+    targets, squares = products - means * y_sums[:, None], raw_squares - means * sums
     sq_norms = np.array([columns.without_constants(each) for each in squares])
     # A family reads only the weights and the norms of the columns that it scales.
     scales = [scale(Columns(design, root[train], sq_norms[k])) for k, (train, _) in enumerate(splits)]

@@ -45,7 +45,12 @@ class CrossValidation(Rule):
 
     def fit(self, family: Family, regression: Regression, context: Context) -> Fit:
         splits = make_splits(self.folds, regression.columns.n, context)
-        curve = search(family, regression, self.grid, Validation(family, regression, splits).curve)
+        return self.choose(Validation(family, regression, splits))
+
+    def choose(self, validation: Validation) -> Fit:
+        """The fit at the level that does best on splits which the caller has made."""
+        family, regression = validation.family, validation.regression
+        curve = search(family, regression, self.grid, validation.curve)
         level = curve.penalty_min if self.choice == "min" else curve.penalty_1se
         return Fit(level=level, coefs=family.solve(regression, level), curve=curve)
 
@@ -117,20 +122,27 @@ class Validation:
 
             return np.array(in_threads(losses, range(len(self.splits))))
 
-    def _fold_losses(self, k: int, levels: Floats) -> Floats:
-        """Fit the path on one training set, and sum its squared errors on the test set."""
-        (train, test), whole = self.splits[k], self.regression.columns
+    def training_path(self, k: int, levels: Floats) -> tuple[Floats, Floats]:
+        """The coefficients and intercepts on one training set, one row a level."""
+        train, whole = self.splits[k][0], self.regression.columns
         if self._moments is None:
             training, means, mean = self.regression.training(train)
         else:
-            gram, products = (each[k] for each in self._moments)
+            grams, products = self._moments
             training, means, mean = self.regression.training(
-                train, whole.gram - gram, self._moments[1].sum(axis=0) - products
+                train, whole.gram - grams[k], products.sum(axis=0) - products[k]
             )
         coefs = self.family.path(training, levels * (training.columns.mass / whole.mass))
-        intercepts, y, root = mean - coefs @ means, self.regression.y[test], whole.root[test]
+        return coefs, mean - coefs @ means
+
+    def _fold_losses(self, k: int, levels: Floats) -> Floats:
+        """Fit the path on one training set, and sum its squared errors on the test set."""
+        test, whole = self.splits[k][1], self.regression.columns
+        coefs, intercepts = self.training_path(k, levels)
+        y, root = self.regression.y[test], whole.root[test]
         if self._moments is None:
             return whole.design.rows(test).map_rows(partial(_squared_errors, coefs, intercepts), y, root)
+        gram, products = (each[k] for each in self._moments)
         fitted_root, fitted_y = (coefs @ products).T
         losses = y @ y - 2 * fitted_y + np.einsum("ij,ij->i", coefs @ gram, coefs)
         return np.maximum(

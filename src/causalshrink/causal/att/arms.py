@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints, Mask
-from causalshrink.design.base import Design
+from causalshrink.design.base import Design, stacked
 from causalshrink.design.projection import Projection
 from causalshrink.errors import IdentificationError, counted
 from causalshrink.sample.sample import Sample
@@ -26,12 +27,16 @@ class Target:
     ----------
     shares : Each treated row's weight in it; they sum to 1.
     base : The control weights of least norm that match it on the intercept, `keep` and `absorb`.
-    gap : δ, the difference in each penalised column that those weights leave.
     """
 
     shares: Floats
     base: Floats
-    gap: Floats
+    _gap: Callable[[], Floats]
+
+    @property
+    def gap(self) -> Floats:
+        """δ, the difference in each penalised column that the base weights leave."""
+        return self._gap()
 
 
 class Arms:
@@ -43,7 +48,7 @@ class Arms:
     """
 
     def __init__(self, sample: Sample, is_treated: Mask) -> None:
-        self.sample = sample
+        self.sample, self.is_treated = sample, is_treated
         self.treated, self.controls = np.flatnonzero(is_treated), np.flatnonzero(~is_treated)
         self.root = sample.projection.root
         self.outcome = sample.outcome.values[:, 0]
@@ -78,9 +83,22 @@ class Arms:
     def regression(self) -> Regression:
         """The outcome on the penalised columns, among the controls."""
         projection, rows = self.control_projection, self.controls
+        # Asking for these now lets them share the pass that centres the controls.
+        _ = self.everyone, self._mean_requests
         design = self.sample.controls.design.rows(rows).partial_out(projection, consume=True)
         columns = Columns(design, projection.root, projection=projection)
         return Regression(columns, projection.partial(self.outcome[rows, None])[:, 0])
+
+    @cached_property
+    def _mean_requests(self) -> list[Callable[[], Floats]]:
+        blocks = (block for block in (self.sample.keep, self.sample.controls) if len(block))
+        return [block.design.defer_rows(_arm_sums, self.is_treated, self.root) for block in blocks]
+
+    @property
+    def means(self) -> Floats:
+        """The weighted means of `keep` and then the penalised columns: the treated's, and the controls'."""
+        masses = [np.square(self.root[rows]).sum() for rows in (self.treated, self.controls)]
+        return np.vstack([sums() for sums in self._mean_requests]) / masses
 
     @cached_property
     def everyone(self) -> Target:
@@ -92,7 +110,7 @@ class Arms:
         shares = members * self.root[self.treated] ** 2
         shares /= shares.sum()
         base = self.base_weights(shares)
-        return Target(shares, base, self.gap(shares, base))
+        return Target(shares, base, self._defer_gap(shares, base))
 
     def contrast(self, on_treated: Floats, on_controls: Floats) -> Floats:
         """A vector over all the rows, positive for the treated and negative for the controls."""
@@ -102,7 +120,11 @@ class Arms:
 
     def gap(self, on_treated: Floats, on_controls: Floats) -> Floats:
         """X₁'a − X₀'w, for weights that agree on whatever is not penalised."""
-        return self.pooled.rmatmul(self.contrast(on_treated, on_controls) / self.root)
+        return self._defer_gap(on_treated, on_controls)()
+
+    def _defer_gap(self, on_treated: Floats, on_controls: Floats) -> Callable[[], Floats]:
+        contrast = self.contrast(on_treated, on_controls) / self.root
+        return self.pooled.defer_rows(lambda block, rows: block.rmatmul(rows), contrast)
 
     def net(self, values: Floats) -> Floats:
         """The treated rows' values less what the controls' unpenalised fit predicts for them."""
@@ -114,9 +136,19 @@ class Arms:
         residuals = self.sample.projection.partial(centred[:, None])[self.treated, 0]
         return self._solve(residuals) / self.root[self.treated]
 
-    def indices(self, coefs: Floats) -> Floats:
-        """`net` of Xb for each row b of `coefs`."""
-        return np.array([self.net(fitted / self.root) for fitted in self.pooled.matmul(coefs.T).T])
+    def defer_indices(self, coefs: Floats) -> Callable[[], Floats]:
+        """`net` of Xb for each row b of `coefs`, from the next pass."""
+        design = self.pooled.rows(self.treated) if self.only_intercept else self.pooled
+        product = design.defer_rows(lambda block: block.matmul(coefs.T), combine=stacked)
+
+        def indices() -> Floats:
+            if not self.only_intercept:
+                return np.array([self.net(fitted / self.root) for fitted in product().T])
+            # The controls enter only through their mean, and δ'b is how far the treated's is from that.
+            fitted, everyone = product().T / self.root[self.treated], self.everyone
+            return fitted + (coefs @ everyone.gap - fitted @ everyone.shares)[:, None]
+
+        return indices
 
     def base_weights(self, shares: Floats) -> Floats:
         """Control weights w such that shares' net(v) = shares'v₁ − w'v₀ for every v."""
@@ -149,3 +181,7 @@ class Arms:
             np.array([[shift]]),
             1e-12 if self.sample.projection.direct else 1e-9,
         )[0, 0]
+
+
+def _arm_sums(block: Design, is_treated: Mask, root: Floats) -> Floats:
+    return block.rmatmul(np.column_stack([is_treated, ~is_treated]) * np.square(root)[:, None])

@@ -14,6 +14,7 @@ from causalshrink.causal.att.variance import Effect, Errors
 from causalshrink.design.projection import Projection
 from causalshrink.errors import InferenceWarning, warn
 from causalshrink.results.summary import number
+from causalshrink.solvers.regression import fill_xty
 from causalshrink.solvers.ridge import Spectrum
 from causalshrink.solvers.ridge_family import matrix_free
 
@@ -40,6 +41,7 @@ def unsupported(arms: Arms) -> Unsupported:
     columns = arms.regression.columns
     dead = (columns.sq_norms == 0) & (arms.pooled.sq_norms > 0)
     factorised = columns.p < columns.room and not matrix_free(columns)
+    fill_xty([arms.regression], gram=factorised)
     spectrum = Spectrum(columns, arms.sd) if factorised else None
     rank = np.count_nonzero(columns.sq_norms) if spectrum is None else len(spectrum.values)
     if not dead.any() and rank == np.count_nonzero(columns.sq_norms):
@@ -50,7 +52,7 @@ def unsupported(arms: Arms) -> Unsupported:
 
     # A row outside the span has a component along almost any direction that the controls never take.
     probes = unseen(np.random.default_rng(0).standard_normal((2, columns.p)))
-    moves = arms.indices(probes / arms.sd)
+    moves = arms.defer_indices(probes / arms.sd)()
     outside = np.abs(moves).max(axis=0) > _OUTSIDE
     signs = np.sign(moves[0]) * outside
     blame = np.abs(unseen((arms.gap(signs, arms.base_weights(signs)) / arms.sd)[None])[0])
@@ -64,18 +66,17 @@ def _control_index(arms: Arms, y: Floats, errors: Floats) -> Floats:
     return (y - errors * (1 - columns.base_leverage)) / columns.root
 
 
-def unbalanced_share(arms: Arms, weights: Floats) -> float:
-    """φ, the share of the standardised gap between the arms that the weights leave."""
-    target = arms.everyone
-    gap, left = target.gap / arms.sd, arms.gap(target.shares, weights) / arms.sd
+def unbalanced_share(arms: Arms, imbalance: Floats) -> float:
+    """φ, the share of the standardised gap between the arms that an imbalance amounts to."""
+    gap, left = arms.everyone.gap / arms.sd, imbalance / arms.sd
     return float(gap @ left / (gap @ gap)) if gap @ gap > 1e-24 else 0.0
 
 
-def shrinkage_bias(model: RidgeModel, balanced: Floats) -> tuple[float, float]:
-    """φ of the balanced weights, and the bias left if the unbalanced share matters as much as the rest."""
-    share = unbalanced_share(model.arms, balanced)
+def shrinkage_bias(model: RidgeModel) -> float:
+    """The bias that the balanced weights leave, if the unbalanced share matters as much as the rest."""
+    share = unbalanced_share(model.arms, model.imbalances[1])
     adjustment = model.arms.everyone.gap @ (model.fit.coefs + model.correction)
-    return share, float(adjustment * share / max(1 - share, 1e-12))
+    return float(adjustment * share / max(1 - share, 1e-12))
 
 
 def check_bias(model: RidgeModel, effect: Effect, bias: float, remedy: str) -> None:
@@ -122,14 +123,12 @@ def check_curvature(errors: Errors, effect: Effect) -> None:
         )
 
 
-def balance_table(arms: Arms, weights: Floats) -> pd.DataFrame:
+def balance_table(arms: Arms, weights: Floats, imbalance: Floats) -> pd.DataFrame:
     """Each column's means by arm, and their standardised difference before and after weighting."""
-    sample, mass = arms.sample, arms.root[arms.controls] ** 2
-    averages = np.zeros((sample.n, 3))
-    averages[arms.treated, 0] = arms.everyone.shares
-    averages[arms.controls, 1], averages[arms.controls, 2] = mass / mass.sum(), weights
+    sample, (treated, control) = arms.sample, arms.means.T
     blocks = [block for block in (sample.keep, sample.controls) if len(block)]
-    means = np.vstack([block.design.rmatmul(averages) for block in blocks])
+    kept = sample.keep.design.rmatmul(arms.contrast(arms.everyone.shares, weights))
+    means = np.column_stack([treated, control, treated - np.append(kept, imbalance)])
     if arms.only_intercept and not len(sample.keep):
         squares = arms.pooled.sq_norms
     else:

@@ -10,7 +10,7 @@ from scipy import special
 
 from causalshrink.arrays import Ints, Variable
 from causalshrink.causal.att.arms import Arms
-from causalshrink.causal.att.diagnostics import balance_table, check_curvature, unsupported
+from causalshrink.causal.att.diagnostics import balance_table, check_curvature, unbalanced_share, unsupported
 from causalshrink.causal.att.methods import Imputation, residual_balancing, ridge_imputation
 from causalshrink.causal.att.variance import Effect
 from causalshrink.causal.call import estimator
@@ -249,7 +249,7 @@ def _effect_table(index: pd.Index, effects: list[Effect]) -> pd.DataFrame:
 def _fields(arms: Arms, fit: Imputation) -> dict[str, Any]:
     sample, effect = arms.sample, fit.effect
     treated, observed = sample.index[arms.treated], arms.outcome[arms.treated]
-    balance = balance_table(arms, effect.weights)
+    balance = balance_table(arms, effect.weights, fit.imbalance)
     return {
         **result_fields(sample, sample.treatment.names, np.array([effect.estimate]), effect.variance),
         **fit.fields,
@@ -261,6 +261,6 @@ def _fields(arms: Arms, fit: Imputation) -> dict[str, Any]:
         "coef": pd.Series(fit.coefs, balance.index[len(sample.keep) :], name="coef"),
         "penalty_level": fit.fit.level,
         "curve": fit.fit.curve,
-        "unbalanced_share": fit.unbalanced_share,
+        "unbalanced_share": unbalanced_share(arms, fit.imbalance),
         "extrapolated_bias": fit.bias,
     }

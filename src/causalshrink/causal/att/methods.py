@@ -10,7 +10,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats
 from causalshrink.causal.att.arms import Arms, Target
-from causalshrink.causal.att.diagnostics import check_bias, shrinkage_bias, unbalanced_share
+from causalshrink.causal.att.diagnostics import check_bias, shrinkage_bias
 from causalshrink.causal.att.ridge_model import RidgeModel, leave_out
 from causalshrink.causal.att.variance import Effect, Errors
 from causalshrink.causal.selection import select
@@ -31,7 +31,8 @@ class Imputation:
     unit_effects : Each treated row's outcome less its counterfactual.
     coefs : The coefficients behind the counterfactuals.
     average : Estimates the effects of further targets.
-    bias : The extrapolated bias from what the weights leave unbalanced.
+    imbalance : What the weights leave of the gap in each penalised column.
+    bias : The bias from that, by extrapolation.
     fields : Further fields of the result.
     """
 
@@ -42,7 +43,7 @@ class Imputation:
     coefs: Floats
     errors: Errors
     average: Callable[[list[Target]], list[Effect]]
-    unbalanced_share: float
+    imbalance: Floats
     bias: float
     fields: dict[str, Any] = field(default_factory=dict)
 
@@ -55,21 +56,17 @@ def ridge_imputation(
     errors = Errors(arms, model.index, model.errors, model.error_kind, arms.control_projection.leverage)
     units = {"plain": errors.treated, "balanced": errors.treated - model.index_correction}
 
-    def averages(targets: list[Target], methods: list[str]) -> dict[str, list[Effect]]:
-        weights = dict(zip(units, model.weights(targets), strict=True))
-        return {
-            name: [
-                errors.effect(t, w, float(t.shares @ units[name]))
-                for t, w in zip(targets, weights[name], strict=True)
-            ]
-            for name in methods
-        }
+    def effect(name: str, target: Target, weights: Floats) -> Effect:
+        return errors.effect(target, weights, float(target.shares @ units[name]))
 
-    effects = {name: each[0] for name, each in averages([arms.everyone], list(units)).items()}
-    share, bias = shrinkage_bias(model, effects["balanced"].weights)
+    def average(targets: list[Target]) -> list[Effect]:
+        weights = model.weights_for(targets)[position]
+        return [effect(method, *pair) for pair in zip(targets, weights, strict=True)]
+
+    effects = {name: effect(name, arms.everyone, row) for name, row in zip(units, model.weights, strict=True)}
+    position, bias = list(units).index(method), shrinkage_bias(model)
     remedy = "If few columns matter, use method='residual_balancing'; otherwise more controls are needed."
     if method == "plain":
-        share = unbalanced_share(arms, effects["plain"].weights)
         bias += effects["plain"].estimate - effects["balanced"].estimate
         remedy = "Use method='balanced'."
     check_bias(model, effects[method], bias, remedy)
@@ -80,8 +77,8 @@ def ridge_imputation(
         fit=model.fit,
         coefs=model.fit.coefs if method == "plain" else model.fit.coefs + model.correction,
         errors=errors,
-        average=lambda targets: averages(targets, [method])[method],
-        unbalanced_share=share,
+        average=average,
+        imbalance=model.imbalances[position],
         bias=bias,
     )
 
@@ -99,9 +96,8 @@ def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
     coefs = np.zeros(columns.p)
     coefs[span.columns] = span.coefs[:, 0]
     leverage = columns.base_leverage + span.leverage
-    errors = Errors(
-        arms, arms.indices(coefs[None])[0], leave_out(residuals, leverage), "leave-one-out", leverage
-    )
+    (index,) = arms.defer_indices(coefs[None])()
+    errors = Errors(arms, index, leave_out(residuals, leverage), "leave-one-out", leverage)
 
     def average(target: Target) -> Effect:
         tilt = balancing_weights(columns, arms.sd, target.gap)
@@ -114,10 +110,8 @@ def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
     # Ridge on the lasso's residuals finds any signal spread over many small coefficients.
     tuning = default_ridge_rule(columns.n, columns.p, context)
     dense = RidgeModel(arms, Regression(columns, residuals), tuning, context)
-    share = unbalanced_share(arms, effect.weights)
-    ridge_bias = shrinkage_bias(dense, dense.weights([arms.everyone])[1][0])[1]
-    left = arms.gap(arms.everyone.shares, effect.weights)
-    bias = float(left @ (dense.fit.coefs + dense.correction)) + ridge_bias
+    imbalance = arms.gap(arms.everyone.shares, effect.weights)
+    bias = float(imbalance @ (dense.fit.coefs + dense.correction)) + shrinkage_bias(dense)
     remedy = "Many small coefficients matter here, which a lasso misses. Use method='balanced'."
     check_bias(dense, effect, bias, remedy)
     step = lasso.step(names)
@@ -128,7 +122,7 @@ def residual_balancing(arms: Arms, rule: Rule, context: Context) -> Imputation:
         coefs=coefs,
         errors=errors,
         average=lambda targets: [average(target) for target in targets],
-        unbalanced_share=share,
+        imbalance=imbalance,
         bias=bias,
         fields={
             "steps": {arms.sample.outcome.names[0]: step},

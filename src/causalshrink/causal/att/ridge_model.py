@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +10,17 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.att.arms import Arms, Target
+from causalshrink.design.base import stacked
 from causalshrink.inference.cluster_leverage import SATURATED
 from causalshrink.solvers.krylov import Krylov
 from causalshrink.solvers.regression import Columns, Regression
 from causalshrink.solvers.ridge import Spectrum
 from causalshrink.solvers.ridge_family import RidgeFamily, matrix_free
-from causalshrink.solvers.ridge_folds import FoldFit
-from causalshrink.tuning.crossval import CrossValidation
+from causalshrink.solvers.ridge_folds import FoldFit, out_of_fold_residuals
+from causalshrink.tuning.crossval import CrossValidation, Validation
 from causalshrink.tuning.folds import make_splits
 from causalshrink.tuning.leave_one_out import default_ridge_rule
-from causalshrink.tuning.rule import Context, Rule
+from causalshrink.tuning.rule import Context, Fit, Rule
 
 BALANCE_PENALTY = 0.1
 """The correction's penalty κ is at most this many times the number of controls."""
@@ -85,6 +87,8 @@ class RidgeModel:
     fit : The level chosen and the coefficients b.
     correction : Δb, which undoes most of the shrinkage.
     index, index_correction : x'b and x'Δb for the treated, net of what is not penalised.
+    weights : The plain and the balanced control weights for all the treated, in two rows.
+    imbalances : What each of those leaves of the gap δ.
     errors : The controls' out-of-sample residuals, times √weight.
     error_kind : How those were obtained, in words.
     """
@@ -99,38 +103,66 @@ class RidgeModel:
             gap=arms.everyone.gap,
             whole=regression.columns,
         )
-        self.fit = rule.fit(self.family, regression, context)
-        self.errors, self.error_kind = self._out_of_sample(rule, context)
-        self.correction = self.family.solutions(regression, self.fit.level)[1][0]
-        self.index, self.index_correction = arms.indices(np.array([self.fit.coefs, self.correction]))
+        self.fit, folds = self._tuned(rule, context)
+        once, twice = self.family.solutions(regression, self.fit.level)
+        self.correction = twice[0]
+        # Asking for these first lets them share the pass that finds the residuals.
+        indices = arms.defer_indices(np.array([self.fit.coefs, self.correction]))
+        weights = self._defer_weights([arms.everyone], once[1:], twice[1:])
+        self.errors = self._out_of_sample(folds)
+        self.error_kind = f"{len(folds)}-fold out-of-fold" if folds else "leave-one-out"
+        self.index, self.index_correction = indices()
+        self.weights = weights()[:, 0]
+        self.imbalances = arms.everyone.gap - self._gram_times(np.array([once[1], once[1] + twice[1]]))
 
-    def _out_of_sample(self, tuning: Rule, context: Context) -> tuple[Floats, str]:
-        """Leave-one-out or out-of-fold residuals, by the default rule's folds whatever chose the level."""
-        regression, columns, level = self.regression, self.regression.columns, self.fit.level
-        rule = default_ridge_rule(columns.n, columns.p, context)
-        if not isinstance(rule, CrossValidation):
-            spectrum = self.family.spectrum(columns, self.family.penalty_scale(columns), level)
-            rotated = spectrum.rotate(regression.y, regression.xty)
-            return spectrum.leave_one_out(regression.y, rotated, np.array([level]))[:, 0], "leave-one-out"
-        fits, errors = self.family.tuning_fits(level), np.empty(columns.n)
-        if not (fits and type(tuning) is CrossValidation and np.array_equal(tuning.folds, rule.folds)):
-            fits = self.family.fold_fits(
-                regression, make_splits(rule.folds, columns.n, context), np.array([level])
-            )
-        for fit in fits:
-            errors[fit.test] = fit.residuals(regression)[:, 0]
-        return leave_out(errors, columns.base_leverage), f"{len(fits)}-fold out-of-fold"
-
-    def weights(self, targets: list[Target]) -> tuple[Floats, Floats]:
-        """The plain and the balanced control weights, one row a target."""
-        if targets == [self.arms.everyone]:
-            once, twice = (rows[1:] for rows in self.family.solutions(self.regression, self.fit.level))
+    def _tuned(self, rule: Rule, context: Context) -> tuple[Fit, list[FoldFit]]:
+        """The fit, and those at its level on the default rule's folds, if that rule has folds."""
+        family, regression, columns = self.family, self.regression, self.regression.columns
+        default = default_ridge_rule(columns.n, columns.p, context)
+        if not isinstance(default, CrossValidation):
+            return rule.fit(family, regression, context), []
+        splits = make_splits(default.folds, columns.n, context)
+        validation = Validation(family, regression, splits)
+        if type(rule) is CrossValidation and np.array_equal(rule.folds, default.folds):
+            fit = rule.choose(validation)
+            if made := family.tuning_fits(fit.level):
+                return fit, made
         else:
-            once, twice = self.family.solve_twice(np.array([each.gap for each in targets]), self.fit.level)
+            fit = rule.fit(family, regression, context)
+        level = np.array([fit.level])
+        if matrix_free(columns):
+            return fit, family.fold_fits(regression, splits, level)
+        return fit, [FoldFit(test, *validation.training_path(k, level)) for k, (_, test) in enumerate(splits)]
+
+    def _out_of_sample(self, folds: list[FoldFit]) -> Floats:
+        """Out-of-fold residuals, or leave-one-out ones if there are no folds."""
+        regression, columns, level = self.regression, self.regression.columns, self.fit.level
+        if folds:
+            return leave_out(out_of_fold_residuals(regression, folds), columns.base_leverage)
+        spectrum = self.family.spectrum(columns, self.family.penalty_scale(columns), level)
+        rotated = spectrum.rotate(regression.y, regression.xty)
+        return spectrum.leave_one_out(regression.y, rotated, np.array([level]))[:, 0]
+
+    def _gram_times(self, vectors: Floats) -> Floats:
         columns = self.regression.columns
-        tilts = columns.design.matmul(np.vstack([once, once + twice]).T).T * columns.root
-        bases = np.array([each.base for each in targets])
-        return bases + tilts[: len(targets)], bases + tilts[len(targets) :]
+        return columns.design.gram_product(vectors.T).T if columns.gram is None else vectors @ columns.gram
+
+    def weights_for(self, targets: list[Target]) -> Floats:
+        """The plain and the balanced control weights of further targets: 2 × targets × controls."""
+        solutions = self.family.solve_twice(np.array([each.gap for each in targets]), self.fit.level)
+        return self._defer_weights(targets, *solutions)()
+
+    def _defer_weights(self, targets: list[Target], once: Floats, twice: Floats) -> Callable[[], Floats]:
+        columns, coefs = self.regression.columns, np.vstack([once, once + twice]).T
+        tilts = columns.design.defer_rows(lambda block: block.matmul(coefs), combine=stacked)
+
+        def weights() -> Floats:
+            values = np.multiply(tilts().T, columns.root, order="C").reshape(2, len(targets), -1)
+            for k, target in enumerate(targets):
+                values[:, k] += target.base
+            return values
+
+        return weights
 
 
 def leave_out(residuals: Floats, leverage: Floats) -> Floats:
