@@ -9,7 +9,6 @@ import signal
 import subprocess
 import time
 import warnings
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -23,6 +22,9 @@ from benchmarks.speed import designs, external
 from benchmarks.speed.race import Timed
 
 ROWS, GROUP_SIZE, FRAME_LIMIT = 2_000, 5, 1.3
+PATIENCE = 10
+"""A peer in this process is stopped once it has taken this many times as long as we did."""
+EXTERNAL = ("glmnet", "adelie")
 
 
 def correlated(n, p=200):
@@ -211,43 +213,47 @@ class OutOfTime(BaseException):
     """Not an Exception, so that no library catches it."""
 
 
-@contextmanager
-def time_limit(seconds):
+def within_limit(call, limit, clock):
+    """Make the call, but stop it once this process has spent `limit` seconds by the clock."""
+
     def stop(*_):
         raise OutOfTime
 
-    signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    by_cpu = clock is time.process_time
+    timer, alarm = (signal.ITIMER_PROF, signal.SIGPROF) if by_cpu else (signal.ITIMER_REAL, signal.SIGALRM)
+    signal.signal(alarm, stop)
+    signal.setitimer(timer, limit)
     try:
-        yield
+        return call()
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(timer, 0)
 
 
-def seconds(call, clock, budget=0.15):
+def seconds(call, clock, budget=0.1):
     """The fastest of the runs that fit in the budget. A short first run may have loaded a kernel."""
     times = []
-    while (sum(times) < budget and len(times) < 10) or (len(times) == 1 and times[0] < 0.4):
-        start = clock()
-        output = call()
+    while (sum(times) < budget and len(times) < 10) or (len(times) == 1 and times[0] < 0.3):
+        with warnings.catch_warnings(record=True):
+            start = clock()
+            output = call()
+            times.append(clock() - start)
         if isinstance(output, Timed):
             return output.seconds
-        times.append(clock() - start)
     return min(times)
 
 
-def against_peer(call, ours, clock):
+def against_peer(peer, call, ours, clock):
     """The peer's time as a multiple of ours."""
+    limited = partial(within_limit, call, max(PATIENCE * ours, 0.3), clock)
     try:
-        with time_limit(max(30 * ours, 8)):
-            theirs = seconds(call, clock)
-        return f"{theirs / ours:.1f}×" if theirs >= ours else f"**{theirs / ours:.1f}×**"
+        ratio = seconds(call if peer in EXTERNAL else limited, clock) / ours
     except (OutOfTime, subprocess.TimeoutExpired):
-        return "over 30×"
+        return f"over {PATIENCE}×"
     except ModuleNotFoundError:
         return "missing"
     except Exception:
         return "fails"
+    return f"{ratio:.1f}×" if ratio >= 1 else f"**{ratio:.1f}×**"
 
 
 def print_row(*cells):
@@ -313,7 +319,7 @@ def design_table(names, clock, alone):
             cell = [milliseconds(ours), f"{seconds(our_calls(large)[name], clock) / ours:.1f}"]
             if not alone and name in (peers := peer_calls(usual)):
                 peer, call = peers[name]
-                cell.append(against_peer(call, ours, clock))
+                cell.append(against_peer(peer, call, ours, clock))
             cells.append("; ".join(cell))
         print_row(f"`{name}`", peer, *cells)
 
@@ -325,8 +331,8 @@ def warm_up(names, alone):
         for form in forms(case).values():
             our_calls(form)[name]()
         peer, call = peer_calls(case).get(name, (None, None))
-        if not alone and peer not in (None, "glmnet", "adelie"):
-            against_peer(call, 2, time.perf_counter)
+        if not alone and peer not in (None, *EXTERNAL):
+            against_peer(peer, call, 2, time.perf_counter)
 
 
 def main():

@@ -12,8 +12,8 @@ from causalshrink.arrays import Matrix, Variable
 from causalshrink.design.dense import read_only
 from causalshrink.errors import InputError
 from causalshrink.sample.formula import Part, Term, parse
-from causalshrink.sample.frames import as_pandas, check_column, has_column
-from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_source
+from causalshrink.sample.frames import as_pandas, check_column, check_columns, has_column
+from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_matrix
 
 LABEL_ROLES = ("cluster", "absorb", "groups")
 """Roles whose values only group the rows."""
@@ -56,14 +56,18 @@ def named_terms(
         )
     if names is None:
         return parse(value.replace("^", ":") if role in LABEL_ROLES else value, frame, role, free)
-    terms = []
-    for name in dict.fromkeys(names):
-        interacted = role in LABEL_ROLES and isinstance(name, str) and not has_column(frame, name)
-        pieces = [piece.strip() for piece in re.split("[:^]", name)] if interacted else [name]
-        for piece in pieces:
-            check_column(frame, piece, role)
-        terms.append(tuple(map(Part.lookup, pieces)))
-    return terms
+    if role not in LABEL_ROLES:
+        check_columns(frame, names, role)
+        return [(Part.lookup(name),) for name in dict.fromkeys(names)]
+    return [_grouping(role, name, frame) for name in dict.fromkeys(names)]
+
+
+def _grouping(role: str, name: Hashable, frame: pd.DataFrame) -> Term:
+    """A column, or an interaction written as a:b or a^b."""
+    interacted = isinstance(name, str) and not has_column(frame, name)
+    pieces = [piece.strip() for piece in re.split("[:^]", str(name))] if interacted else [name]
+    check_columns(frame, pieces, role)
+    return tuple(map(Part.lookup, pieces))
 
 
 def _as_names(role: str, value: Variable, frame: pd.DataFrame | None) -> list[Any] | None:
@@ -78,17 +82,20 @@ def _as_names(role: str, value: Variable, frame: pd.DataFrame | None) -> list[An
         return None
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
         return None
-    if isinstance(value, list | tuple) and any(isinstance(each, pd.Series | np.ndarray) for each in value):
-        if any(isinstance(each, str) for each in value):
+    kinds = set(map(type, value))
+    has_text = any(issubclass(kind, str) for kind in kinds)
+    if any(issubclass(kind, pd.Series | np.ndarray) for kind in kinds):
+        if has_text:
             raise InputError(f"{role}= mixes names with values; add the values to the frame and name them.")
         return None
-    known = frame is not None and all(has_column(frame, name) for name in value)
+    if frame is None:
+        return list(value) if has_text and not (role in LABEL_ROLES and len(value) > 2) else None
     # A list as long as the data is a column of values, unless each entry names a different column.
-    if frame is not None and isinstance(frame, pd.DataFrame) and len(value) == len(frame) > 0:
-        return list(value) if known and len(set(value)) == len(value) else None
-    if frame is None and role in LABEL_ROLES and len(value) > 2:
-        return None
-    return list(value) if known or any(isinstance(name, str) for name in value) else None
+    as_long = len(value) == len(frame) > 0
+    if has_text and not as_long:
+        return list(value)
+    known = all(has_column(frame, name) for name in value)
+    return list(value) if known and not (as_long and len(set(value)) < len(value)) else None
 
 
 def read_source(
@@ -123,14 +130,16 @@ def read_source(
         check_column(value, value.columns[value.columns.duplicated()][0], role)
     if isinstance(value.columns, pd.RangeIndex):
         value = value.set_axis(default_names(role, value.shape[1]), axis=1)
-    return frame_source(role, value, [(Part.lookup(name),) for name in value.columns], index)
+    return frame_source(role, value, [(Part.lookup(name),) for name in value.columns.tolist()], index)
 
 
 def frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> Source:
     """The source for terms on a frame; plain numeric columns skip the encoder."""
-    plain = role not in LABEL_ROLES and all(len(term) == 1 and term[0].kind == "column" for term in terms)
-    numeric = numeric_source(role, frame, [term[0].variables[0] for term in terms], index) if plain else None
-    return numeric or FrameSource(role, frame, terms, index)
+    if role not in LABEL_ROLES and all(len(term) == 1 and term[0].kind == "column" for term in terms):
+        names = [term[0].variables[0] for term in terms]
+        if (matrix := numeric_matrix(frame, names, role)) is not None:
+            return MatrixSource(role, matrix, list(map(str, names)), index, names)
+    return FrameSource(role, frame, terms, index)
 
 
 def _side_by_side(role: str, values: Sequence[Any]) -> tuple[pd.DataFrame, pd.Index]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,19 @@ from causalshrink.arrays import Floats, Ints, Matrix
 from causalshrink.errors import InputError, counted, listing
 from causalshrink.runtime import check_size
 from causalshrink.sample.formula import Part, Term
-from causalshrink.sample.frames import as_labels, as_numbers, check_is_factor, is_text, label_text
+from causalshrink.sample.frames import (
+    as_labels,
+    as_numbers,
+    check_is_factor,
+    finite_numbers,
+    is_text,
+    label_text,
+)
 
 # Dummies are stored sparse once the dense matrix would be this large and mostly zeros.
 _SPARSE_CELLS, _SPARSE_DENSITY = 5e6, 0.15
+_ONE_CELL = np.zeros(1, dtype=int)
+_Entries = tuple[Floats, Ints, Ints, int]
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,22 @@ class Encoder:
         self._cells: list[Ints] = []
         self._tied_to_rows: set[Part] = set()
 
-    def fit_transform(self, frame: pd.DataFrame, n: int | None = None) -> Matrix:
-        """Learn from a frame without missing values and encode it. It may stand for `n` rows."""
-        values = {part: self._learn(part, frame, n or len(frame)) for part in self._parts}
+    def fit_transform(
+        self, frame: pd.DataFrame, n: int | None = None, numbers: Mapping[Hashable, Any] | None = None
+    ) -> Matrix:
+        """Learn from a frame without missing values and encode it. It may stand for `n` rows.
+
+        If its `finite_numbers` are given, the frame need hold only those of them that expressions read.
+        """
+        values = self._plain_parts(finite_numbers(frame, self.variables) if numbers is None else numbers)
+        self._labels = {part: [part.name] for part in values}
+        values |= {
+            part: self._learn(part, frame, n or len(frame)) for part in self._parts if part not in values
+        }
         present: set[frozenset[Part]] = {frozenset(term) for term in self._terms} | {frozenset()}
         for term in self._terms:
             factors = [part for part in term if part in self.levels]
-            cells = np.unique(self._cell(factors, values)) if factors else np.zeros(1, dtype=int)
+            cells = np.sort(pd.unique(self._cell(factors, values))) if factors else _ONE_CELL
             for part in [] if self._all_levels else factors:
                 if frozenset(term) - {part} in present and len(self.levels[part]) > 1:
                     cells = cells[self._codes(factors, cells)[part] > 0]
@@ -83,7 +102,9 @@ class Encoder:
 
     def transform(self, frame: pd.DataFrame) -> Matrix:
         """Encode another frame without missing values. A level not seen before is an error."""
-        return self._assemble({part: self._read(part, frame) for part in self._parts}, len(frame))
+        values = self._plain_parts(finite_numbers(frame, self.variables))
+        values |= {part: self._read(part, frame) for part in self._parts if part not in values}
+        return self._assemble(values, len(frame))
 
     def restricted(self, columns: Ints) -> tuple[Encoder, Ints]:
         """The encoder of only the terms behind some columns, and those columns' positions in its output."""
@@ -111,6 +132,11 @@ class Encoder:
 
     def _label(self, part: Part) -> str:
         return f"{self.role}= {'term' if part.kind == 'python' else 'column'} {part.name!r}"
+
+    def _plain_parts(self, numbers: Mapping[Hashable, Any]) -> dict[Part, Any]:
+        """The values of the parts that are simply numeric columns, as most of a wide frame is."""
+        plain = (part for part in self._parts if part.kind == "column" and part not in self.levels)
+        return {part: [numbers[part.variables[0]]] for part in plain if part.variables[0] in numbers}
 
     def _learn(self, part: Part, frame: pd.DataFrame, n: int) -> Any:
         values = part.evaluate(frame, self.state, self.role)
@@ -212,22 +238,10 @@ class Encoder:
             what,
             "Use fewer terms, or absorb= large factors.",
         )
-        if thin:
-            blocks = [
-                sparse.csc_array((product[rows], (rows, offsets)), shape=(n, width))
-                for product, rows, offsets, width in self._entries(values, n)
-            ]
-            return sparse.hstack(blocks, format="csc")
-        matrix, start = np.zeros((n, p), order="F"), 0
-        for product, rows, offsets, width in self._entries(values, n):
-            if width == 1 and len(rows) == n:
-                matrix[:, start] = product
-            else:
-                matrix[rows, start + offsets] = product[rows]
-            start += width
-        return matrix
+        entries = self._entries(values, n)
+        return _sparse_matrix(entries, n) if thin else _dense_matrix(entries, n, p)
 
-    def _entries(self, values: dict[Part, Any], n: int) -> Iterator[tuple[Floats, Ints, Ints, int]]:
+    def _entries(self, values: dict[Part, Any], n: int) -> Iterator[_Entries]:
         """Blocks of at most one entry a row: the values, the rows with one, their columns, the width."""
         every_row, first_column, ones = np.arange(n), np.zeros(n, dtype=int), np.ones(n)
         for term, cells in zip(self._terms, self._cells, strict=True):
@@ -240,7 +254,27 @@ class Encoder:
                 rows = np.flatnonzero(cells[offsets] == cell)
                 offsets = offsets[rows]
             for vectors in itertools.product(*(values[part] for part in term if part not in self.levels)):
-                yield math.prod(vectors[1:], start=vectors[0] if vectors else ones), rows, offsets, len(cells)
+                product = reduce(partial(np.multiply, dtype=float), vectors) if vectors else ones
+                yield product, rows, offsets, len(cells)
+
+
+def _dense_matrix(entries: Iterator[_Entries], n: int, p: int) -> Floats:
+    matrix, start = np.zeros((n, p), order="F"), 0
+    for product, rows, offsets, width in entries:
+        if width == 1 and len(rows) == n:
+            matrix[:, start] = product
+        else:
+            matrix[rows, start + offsets] = product[rows]
+        start += width
+    return matrix
+
+
+def _sparse_matrix(entries: Iterator[_Entries], n: int) -> Matrix:
+    blocks = [
+        sparse.csc_array((product[rows], (rows, offsets)), shape=(n, width), dtype=float)
+        for product, rows, offsets, width in entries
+    ]
+    return sparse.hstack(blocks, format="csc")
 
 
 def _is_factor(part: Part, values: pd.Series | pd.DataFrame) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import exp10
 
 from causalshrink.errors import InputError, listing
 from causalshrink.sample.frames import (
@@ -20,11 +20,18 @@ from causalshrink.sample.frames import (
     is_text,
     is_time,
 )
-from causalshrink.sample.syntax import check_tree, quote_dotted
+from causalshrink.sample.syntax import (
+    as_python,
+    check_tree,
+    join_sum,
+    names_read,
+    protect_names,
+    protected,
+    restore_names,
+)
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """One factor of a term: a column, a column read as categories, or a Python expression."""
 
     name: str
@@ -44,10 +51,13 @@ class Part:
         from formulaic.utils.stateful_transforms import stateful_eval
 
         inputs = {str(name): _for_arithmetic(column(frame, name), role) for name in self.variables}
-        names = {**TRANSFORMS, "C": _categories, "Q": inputs.__getitem__, **inputs}
+        code, quoted = as_python(self.name)
+        # formulaic's exp10 raises x to the tenth power.
+        names = {**TRANSFORMS, "exp10": exp10, "C": _categories, "Q": inputs.__getitem__, **inputs}
+        names |= {alias: inputs[name] for alias, name in quoted.items()}
         try:
             with np.errstate(all="ignore"):
-                values = _as_pandas(stateful_eval(self.name, names, None, state, None), self.name)
+                values = _as_pandas(stateful_eval(code, names, None, state, None), self.name)
         except Exception as error:
             text = [repr(name) for name, values in inputs.items() if is_text(values)]
             hint = f"These columns are text: {', '.join(text)}." if text else _hint(self.name)
@@ -127,7 +137,8 @@ def _as_pandas(values: Any, name: str) -> pd.Series | pd.DataFrame:
         return pd.DataFrame({key: np.asarray(each) for key, each in values.items() if key != dropped})
     if np.ndim(values) == 2:
         return pd.DataFrame(values, columns=metadata.column_names if metadata else None)
-    return (values if isinstance(values, pd.Series) else pd.Series(values)).rename(name)
+    series = (values if isinstance(values, pd.Series) else pd.Series(values)).rename(name)
+    return series.astype("category") if metadata and metadata.kind.value == "categorical" else series
 
 
 def parse(text: str, frame: pd.DataFrame, role: str, free: Sequence[Hashable] = ()) -> list[Term]:
@@ -136,57 +147,61 @@ def parse(text: str, frame: pd.DataFrame, role: str, free: Sequence[Hashable] = 
         return [(Part.lookup(name),) for name in free]
     if re.fullmatch(r"[^\W\d][\w. ]*", text.strip()):
         check_column(frame, text.strip(), role)
-    from formulaic import SimpleFormula
+    labels = {str(name): name for name in frame.columns.tolist()}
+    summands = dict.fromkeys(piece.strip() for piece in text.split("+"))
+    if frame.columns.is_unique and all(name.isidentifier() and name in labels for name in summands):
+        return [(Part.lookup(labels[name]),) for name in summands]
+    terms = _expand(text, role, labels, free)
+    factors = {factor.expr: factor for term in terms for factor in term}
+    parts = {key: _part(factor, frame, labels, role) for key, factor in factors.items()}
+    return [tuple(parts[factor.expr] for factor in term) for term in terms]
+
+
+def _expand(text: str, role: str, labels: dict[str, Hashable], free: Sequence[Hashable]) -> list[Any]:
+    """formulaic's factors for each term but the intercept."""
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
-    labels = {str(name): name for name in frame.columns}
     context: dict[str, Any] = {
-        "__formulaic_variables_available__": [str(name) for name in free],
+        "__formulaic_variables_available__": [protected(str(name)) for name in free],
         "__formulaic_variables_used_lhs__": [],
     }
-    flags = DefaultFormulaParser.FeatureFlags.NONE
+    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
     try:
-        parser = DefaultFormulaParser(feature_flags=flags)
-        tree = parser.get_ast(quote_dotted(text, labels), context=context)
+        tree = parser.get_ast(protect_names(text, labels), context=context)
         check_tree(tree, role, labels, context, len(free))
-        formula = SimpleFormula(list(parser.get_terms_from_ast(tree, context=context).root))
+        terms = parser.get_terms_from_ast(join_sum(tree), context=context).root
     except (FormulaicError, SyntaxError) as error:
         raise InputError(
             f"{role}={text!r} is neither a column nor a formula right-hand side: "
-            f"{str(error).splitlines()[0]} Put backticks round names with spaces or symbols."
+            f"{restore_names(str(error)).splitlines()[0]} Put backticks round names with spaces or symbols."
         ) from error
-    if not any(str(term) == "1" for term in formula):
+    # A stable sort by degree is formulaic's order, and puts the intercept first.
+    terms = sorted(terms, key=lambda term: term.degree)
+    if not terms or str(terms[0]) != "1":
         raise InputError(
             f"{role}={text!r} removes the intercept, which is always included; drop the 0 or -1."
         )
-    parts: dict[str, Part] = {}
-    for factor in (factor for term in formula if str(term) != "1" for factor in term.factors):
-        if factor.expr not in parts:
-            parts[factor.expr] = _part(factor, frame, labels, role)
-    return [tuple(parts[factor.expr] for factor in term.factors) for term in formula if str(term) != "1"]
+    return [term.factors for term in terms[1:]]
 
 
 def _part(factor: Any, frame: pd.DataFrame, labels: dict[str, Hashable], role: str) -> Part:
     from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.variables import get_required_variables
 
+    text = restore_names(factor.expr)
     if factor.eval_method.value == "literal":
-        raise InputError(f"{role}= multiplies a term by {factor.expr}; write arithmetic inside I(...).")
-    simple = re.fullmatch(r"C\((?:`([^`]+)`|(\w+))\)", factor.expr)
+        raise InputError(f"{role}= multiplies a term by {text}; write arithmetic inside I(...).")
+    simple = re.fullmatch(r"C\((?:`([^`]+)`|(\w+))\)", text)
     if simple or factor.eval_method.value == "lookup":
-        name = (simple[1] or simple[2]) if simple else factor.expr
+        name = (simple[1] or simple[2]) if simple else text
         check_column(frame, labels.get(name, name), role)
-        return Part(factor.expr, (labels.get(name, name),), "categories" if simple else "column")
-    names: set[Hashable] = set(re.findall(r"""\bQ\(['"](.+?)['"]\)""", factor.expr))
-    for variable in get_required_variables(factor.expr):
-        whole = f"`{variable}`" in factor.expr
-        name = str(variable if whole else variable.root)
-        called = {role.value for role in variable.roles} == {"callable"} and name == variable
-        if not called and (
-            has_column(frame, name) or name not in (*TRANSFORMS, "int", "float", "bool", "str")
-        ):
-            names.add(name)
+        return Part(text, (labels.get(name, name),), "categories" if simple else "column")
+    known = (*TRANSFORMS, "int", "float", "bool", "str")
+    names = [
+        labels.get(name, name)
+        for name in sorted(names_read(text))
+        if has_column(frame, name) or name not in known or f"`{name}`" in text
+    ]
     for used in names:
         check_column(frame, used, role)
-    return Part(factor.expr, tuple(sorted(names, key=str)), "python")
+    return Part(text, tuple(names), "python")

@@ -1,7 +1,8 @@
 """Data frames as people hold them, and what their columns mean."""
 
+import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _DATE_OBJECTS = {"date", "datetime", "datetime64"}
 
 def as_pandas(value: Any) -> Any:
     """A polars or Arrow frame or series as its pandas twin; anything else as it is."""
-    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow"):
+    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow", "narwhals"):
         return value
     import narwhals as nw
 
@@ -27,23 +28,31 @@ def as_pandas(value: Any) -> Any:
     if isinstance(wrapped, nw.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, nw.Series):
-        return _pandas_column(wrapped)
+        return pd.Series(_array(wrapped), name=wrapped.name or None, copy=False)
     if isinstance(wrapped, nw.DataFrame):
-        return pd.DataFrame(
-            {column.name: _pandas_column(column) for column in wrapped.iter_columns()}, copy=False
-        )
+        return pd.DataFrame({column.name: _array(column) for column in wrapped.iter_columns()}, copy=False)
     return np.asarray(value)
 
 
-def _pandas_column(column: Any) -> pd.Series:
+def _array(column: Any) -> Any:
     # Going through NumPy spares polars users from installing pyarrow.
     import narwhals as nw
 
-    if column.dtype == nw.Enum:
-        return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories), name=column.name)
-    if column.dtype == nw.Categorical:
-        return pd.Series(pd.Categorical(column.to_list()), name=column.name)
-    return pd.Series(column.to_numpy(), name=column.name or None, copy=False)
+    dtype = column.dtype
+    if isinstance(dtype, nw.Enum):
+        return pd.Categorical(column.to_list(), dtype.categories)
+    if isinstance(dtype, nw.Categorical):
+        return pd.Categorical(column.to_list())
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object).array
+    if isinstance(dtype, nw.Int128 | nw.UInt128):
+        return column.cast(nw.Float64).to_numpy()
+    if isinstance(dtype, nw.Int64 | nw.UInt64) and column.null_count():
+        # `to_numpy` would give floats, in which long identifiers run together.
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone).array
+    return column.to_numpy()
 
 
 def has_column(frame: pd.DataFrame, name: Any) -> bool:
@@ -66,6 +75,14 @@ def check_column(frame: pd.DataFrame, name: Any, role: str) -> None:
         raise InputError(f"{role}= names {name!r}, but the data has several columns so called; rename them.")
 
 
+def check_columns(frame: pd.DataFrame, names: Sequence[Any], role: str) -> None:
+    """`check_column` for many names."""
+    labels = set(frame.columns.tolist() if len(names) > 1 and frame.columns.is_unique else ())
+    for name in names:
+        if not (isinstance(name, str) and name in labels):
+            check_column(frame, name, role)
+
+
 def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """A column or a level of the index."""
     if name in frame.columns:
@@ -73,14 +90,35 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
 
 
+def finite_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Hashable, Any]:
+    """The arrays, in their own types, of those named columns that need no more checks than one sum."""
+    columns = ((name, column(frame, name)) for name in names)
+    arrays = {name: values.values for name, values in columns if is_plain_number(values.dtype)}
+    with np.errstate(all="ignore"):
+        return {name: x for name, x in arrays.items() if x.dtype.kind != "f" or math.isfinite(x @ x)}
+
+
+def missing_rows(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[str, Mask]:
+    """For each named column with missing values, the rows that lack it."""
+    masks = ((str(name), is_missing(column(frame, name))) for name in names)
+    return {name: mask for name, mask in masks if mask.any()}
+
+
 def is_missing(values: pd.Series) -> Mask:
     """Nulls of every kind, NaN beside nulls, and blank text, which is how Stata stores missing text."""
+    if is_plain_number(values.dtype):
+        return np.isnan(values.values)
     if types.is_float_dtype(values.dtype):
         return np.isnan(values.to_numpy(dtype=float, na_value=np.nan))
     if not is_text(values):
         return values.isna().to_numpy()
     codes, levels = _factorize(values)
     return np.array([isinstance(level, str) and not level.strip() for level in levels] + [True])[codes]
+
+
+def is_plain_number(dtype: Any) -> bool:
+    """Whether a type is one of NumPy's own for real numbers or booleans."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
 
 
 def is_text(values: pd.Series) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,9 +19,20 @@ from causalshrink.design.dense import DenseDesign, read_only
 from causalshrink.design.factor import Factor
 from causalshrink.design.sparse import SparseDesign
 from causalshrink.errors import InputError, listing
+from causalshrink.runtime import check_size
 from causalshrink.sample.encoder import Encoder, TermColumns
 from causalshrink.sample.formula import Part, Term
-from causalshrink.sample.frames import as_codes, column, is_missing
+from causalshrink.sample.frames import (
+    as_codes,
+    as_numbers,
+    column,
+    finite_numbers,
+    is_plain_number,
+    missing_rows,
+)
+
+# In a shorter frame, copying a column twice costs less than making a Series of it.
+_SHORT_FRAME = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,23 +169,29 @@ class FrameSource(Source):
         self.role, self.n, self.index, self.frame, self.terms = role, len(frame), index, frame, terms
         self.variables = list(dict.fromkeys(v for term in terms for part in term for v in part.variables))
 
-    def missing(self) -> dict[str, Mask]:
-        masks = ((str(name), is_missing(column(self.frame, name))) for name in self.variables)
-        return {name: mask for name, mask in masks if mask.any()}
+    @cached_property
+    def _numbers(self) -> dict[Hashable, Any]:
+        return finite_numbers(self.frame, self.variables)
 
-    def subframe(self, rows: Ints | None) -> pd.DataFrame:
-        """The variables that the terms read, on the given rows."""
+    def missing(self) -> dict[str, Mask]:
+        return missing_rows(self.frame, (name for name in self.variables if name not in self._numbers))
+
+    def subframe(self, rows: Ints | None, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
+        """The variables that the terms read, or some of them, on the given rows."""
         if rows is None:
             return self.frame
-        return pd.DataFrame(
-            {name: column(self.frame, name).array.take(rows) for name in self.variables},
-            index=range(len(rows)),
-            copy=False,
-        )
+        names = self.variables if names is None else names
+        columns = {name: column(self.frame, name).array.take(rows) for name in names}
+        return pd.DataFrame(columns, index=range(len(rows)), copy=False)
 
     def block(self, rows: Ints | None, *, all_levels: bool) -> Block:
         encoder = Encoder(self.terms, self.role, all_levels=all_levels)
-        design = local_design(encoder.fit_transform(self.subframe(rows)))
+        numbers = {name: each if rows is None else each[rows] for name, each in self._numbers.items()}
+        computed = {
+            v for term in self.terms for part in term if part.kind != "column" for v in part.variables
+        }
+        frame = self.subframe(rows, [v for v in self.variables if v in computed or v not in numbers])
+        design = local_design(encoder.fit_transform(frame, numbers=numbers))
         missing_in(design, encoder.names, self.role)
         return Block(tuple(encoder.names), design, tuple(encoder.terms), encoder)
 
@@ -201,26 +219,32 @@ class FrameSource(Source):
         return Factor.from_codes(part.name if part.kind == "python" else str(part.variables[0]), codes)
 
 
-def numeric_source(
-    role: str, frame: pd.DataFrame, names: list[Hashable], index: pd.Index | None
-) -> Source | None:
-    """Plain numeric columns as one matrix, without a copy where pandas allows; None for other columns."""
-    if not frame.columns.is_unique:
+def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], role: str) -> Floats | None:
+    """Columns of real numbers as one matrix, read-only if it is the frame's own; None for other columns."""
+    places = {name: j for j, name in enumerate(frame.columns.tolist())}
+    if len(places) < frame.shape[1] or not all(name in places for name in names):
         return None
-    positions = frame.columns.get_indexer(pd.Index(names, tupleize_cols=False))
-    if np.any(positions < 0):
+    if len(names) == 1:
+        values = frame[names[0]]
+        return read_only(as_numbers(values, role)[:, None]) if values.dtype.kind in "fiub" else None
+    positions = np.array([places[name] for name in names], dtype=int)
+    counts = Counter(frame.dtypes.to_numpy()[positions].tolist())
+    if not all(dtype.kind in "fiub" for dtype in counts):
         return None
-    together = len(names) > 1 and np.all(np.diff(positions) == 1)
-    chosen: Any = frame.iloc[:, positions[0] : positions[-1] + 1] if together else None
-    dtypes = frame.dtypes.to_numpy()[positions] if len(names) > 1 else [frame[name].dtype for name in names]
-    if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(dtypes)):
-        return None
-    if chosen is not None:
-        values = chosen.to_numpy(dtype=float)
-        if np.may_share_memory(values, frame[names[0]].to_numpy()):
-            values = read_only(values)
-    else:
-        values = np.empty((len(frame), len(names)), order="F")
-        for j, name in enumerate(names):
-            values[:, j] = frame[name].to_numpy()
-    return MatrixSource(role, values, [str(name) for name in names], index, names)
+    compact = sum(count for dtype, count in counts.items() if getattr(dtype, "itemsize", 0) < 4)
+    what = f"{role}=, with {compact:,} columns of booleans, small integers or sparse values,"
+    check_size(len(frame) * compact, what, "Pass a SciPy sparse matrix, or the factors behind the dummies.")
+    if names and all(map(is_plain_number, counts)) and (chosen := _at_once(frame, positions)) is not None:
+        matrix = chosen.to_numpy(dtype=float)
+        return read_only(matrix) if np.may_share_memory(matrix, frame[names[0]].values) else matrix
+    matrix = np.empty((len(frame), len(names)), order="F")
+    for j, values in enumerate(frame[name] for name in names):
+        matrix[:, j] = values.values if is_plain_number(values.dtype) else as_numbers(values, role)
+    return matrix
+
+
+def _at_once(frame: pd.DataFrame, positions: Ints) -> pd.DataFrame | None:
+    """The columns as a frame, if pandas can give that quicker than it gives each by itself."""
+    if np.all(np.diff(positions) == 1):
+        return frame if len(positions) == frame.shape[1] else frame.iloc[:, positions[0] : positions[-1] + 1]
+    return frame.iloc[:, positions] if len(frame) < _SHORT_FRAME else None

@@ -1,5 +1,7 @@
-"""Checks on a formula's text and syntax tree, made before formulaic multiplies it out."""
+"""A formula's text and syntax tree: the names in it, and checks made before formulaic multiplies it out."""
 
+import ast
+import keyword
 import re
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +12,9 @@ MAX_PRODUCTS = 250_000
 """The most products of terms that the parser may be asked to form."""
 
 _QUOTED_OR_DOTTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|(?<![\w.])[^\W\d]\w*\.[\w.]*+(?!\()""")
+_QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
+_MODULES = ("np", "contr")
+_ENDING = "\0end\0"
 
 
 def uses_dot(text: str) -> bool:
@@ -17,9 +22,70 @@ def uses_dot(text: str) -> bool:
     return bool(re.search(r"(?<![\w)\]`'\"])\.(?!\w)", re.sub(r"`[^`]*`", "x", text)))
 
 
-def quote_dotted(text: str, columns: Collection[str]) -> str:
-    """Put backticks round names such as gdp.pc, which Python would read as an attribute."""
-    return _QUOTED_OR_DOTTED.sub(lambda match: f"`{match[0]}`" if match[0] in columns else match[0], text)
+def protected(name: str) -> str:
+    """A column's name as formulaic is given it.
+
+    Inside a call, formulaic cannot parse `class`, and garbles `gdp.pc.lag` beside `gdp.pc`. An ending
+    makes the one no keyword, and the other no prefix.
+    """
+    return name if name.isidentifier() and not keyword.iskeyword(name) else name + _ENDING
+
+
+def protect_names(text: str, columns: Collection[str]) -> str:
+    """Protect the names in backticks, and those such as gdp.pc that Python would read as an attribute."""
+
+    def protect(match: re.Match[str]) -> str:
+        name = match[0].strip("`")
+        return f"`{protected(name)}`" if name != match[0] or name in columns else name
+
+    return _QUOTED_OR_DOTTED.sub(protect, text)
+
+
+def restore_names(text: str) -> str:
+    """Part of a protected formula, as the user wrote it."""
+    return text.replace(_ENDING, "")
+
+
+def as_python(expression: str) -> tuple[str, dict[str, str]]:
+    """The expression with an identifier for each name in backticks, and the names behind those."""
+    aliases: dict[str, str] = {}
+
+    def alias(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else aliases.setdefault(match[1], f"_quoted_{len(aliases)}")
+
+    return _QUOTED.sub(alias, expression), {alias: name for name, alias in aliases.items()}
+
+
+def names_read(expression: str) -> set[str]:
+    """The names that a Python expression reads as values.
+
+    formulaic's own search stops at a method call, so it misses x in np.log(x).clip(0).
+    """
+    code, quoted = as_python(expression)
+    nodes = list(ast.walk(ast.parse(code, mode="eval")))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+    local = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    read = {node.id for node in names if not (node in owners and node.id in _MODULES)} - local
+    return {quoted.get(name, name) for name in read} | set(re.findall(r"""\bQ\(['"](.+?)['"]\)""", code))
+
+
+def join_sum(root: Any) -> Any:
+    """The tree with its outer chain of + as one operation. Two at a time, formulaic takes quadratic time."""
+    from formulaic.parser.types import ASTNode, Operator, OrderedSet
+
+    operands = []
+    while hasattr(root, "operator") and root.operator.symbol == "+" and len(root.args) == 2:
+        root, last = root.args
+        operands.append(last)
+    operands.append(root)
+
+    def union(*sums: Any) -> Any:
+        return OrderedSet(term for terms in sums for term in terms)
+
+    return ASTNode(Operator("+", arity=len(operands), precedence=0, to_terms=union), operands[::-1])
 
 
 def check_tree(root: Any, role: str, columns: Collection[str], context: dict[str, Any], free: int) -> None:
@@ -36,6 +102,8 @@ def check_tree(root: Any, role: str, columns: Collection[str], context: dict[str
     for node in operations:
         if node.operator.symbol == "-" and len(node.args) == 2:
             _check_removal(node, role, columns, context)
+        elif node.operator.symbol == "-":
+            raise InputError(f"{role}= negates a term, which in a formula drops it. Write I(-x) instead.")
         elif len(node.args) == 2:
             _check_power(node, role)
 
@@ -63,8 +131,11 @@ def _count_terms(node: Any, counts: list[float], free: int) -> float:
 
 
 def _check_power(node: Any, role: str) -> None:
-    symbol, (left, right) = node.operator.symbol, (getattr(arg, "token", None) for arg in node.args)
+    symbol = node.operator.symbol
+    left, right = (restore_names(getattr(arg, "token", "")) for arg in node.args)
     raised = symbol in ("**", "^") and right != "1"
+    if raised and not right:
+        raise InputError(f"{role}= raises terms to a power that is not a whole number; write one, as in **2.")
     if left and right and (raised or (symbol in (":", "*") and left == right)):
         raise InputError(
             f"{role}= has {left}{symbol}{right}, which in a formula means {left} alone. "
@@ -79,7 +150,7 @@ def _check_removal(node: Any, role: str, columns: Collection[str], context: dict
     if not set(present).isdisjoint(removed):
         return
     for term in removed:
-        name = ":".join(factor.expr for factor in term.factors)
+        name = restore_names(":".join(factor.expr for factor in term.factors))
         if name != "1" and not (dotted and name in columns):
             hint = "" if name in columns else suggestion(name, columns)
             raise InputError(
