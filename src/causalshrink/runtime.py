@@ -2,11 +2,14 @@
 
 import contextvars
 import functools
+import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from causalshrink.errors import InputError
@@ -14,17 +17,59 @@ from causalshrink.errors import InputError
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+# Asking the system takes longer than filling a matrix that is much smaller than this.
+_UNCHECKED_GB = 0.05
 _worker = threading.local()
 
 
 def check_size(cells: float, what: str, remedy: str) -> None:
-    """Refuse to allocate more float64 cells than the limit on one matrix allows."""
-    limit = float(os.environ.get("CAUSALSHRINK_MAX_GB", 4))
-    if cells * 8 > limit * 1e9:
+    """Refuse to allocate more float64 cells than the limit on one matrix, or the system, allows."""
+    needed, limit = cells * 8 / 1e9, _limit()
+    if needed > limit:
         raise InputError(
-            f"{what} would need {cells * 8 / 1e9:,.1f} GB, past the limit of {limit:g} GB for one "
+            f"{what} would need {needed:,.1f} GB, past the limit of {limit:g} GB for one "
             f"matrix. {remedy} The environment variable CAUSALSHRINK_MAX_GB sets the limit."
         )
+    if needed > _UNCHECKED_GB and needed > (room := max(_room() / 1e9, 0)):
+        raise InputError(
+            f"{what} would need {needed:,.2f} GB, but this process's memory limit (from ulimit, a container "
+            f"or a job scheduler) leaves {room:,.2f} GB. {remedy}"
+        )
+
+
+def _limit() -> float:
+    setting = os.environ.get("CAUSALSHRINK_MAX_GB", "4")
+    with suppress(ValueError):
+        if float(setting) > 0:
+            return float(setting)
+    raise InputError(f"CAUSALSHRINK_MAX_GB={setting!r} is not valid; set it to a number of gigabytes.")
+
+
+def _room(root: Path = Path("/")) -> float:
+    """The bytes left under Linux's limits on this process. Past a control group's, it would be killed."""
+    if not (root / "proc/self/statm").exists():
+        return math.inf
+    import resource
+
+    pages = map(int, (root / "proc/self/statm").read_text().split())
+    mapped, resident, shared, _, _, data, _ = (count * resource.getpagesize() for count in pages)
+    caps = [(cap, resident - shared) for cap in _group_limits(root)]
+    for kind, used in ((resource.RLIMIT_AS, mapped), (resource.RLIMIT_DATA, data)):
+        if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            caps.append((cap, used))
+    return min((cap - used for cap, used in caps), default=math.inf)
+
+
+def _group_limits(root: Path) -> Iterator[int]:
+    """The memory limits of this process's control group and its ancestors, in either version's layout."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+                own = Path(group.lstrip("/"))
+                for file in (root / "sys/fs/cgroup" / controller / at / name for at in (own, *own.parents)):
+                    if file.exists() and (text := file.read_text().strip()).isdigit():
+                        yield int(text)
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
