@@ -1,19 +1,15 @@
 """From lists and nested dicts of results to blocks of models in named columns."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any
 
-from causalshrink.errors import InputError, listing, suggestion
-from causalshrink.report.markup import as_text, compose
-from causalshrink.report.models import FIRST_STAGE, UNNAMED, Model, library, read
+from causalshrink.errors import InputError, listing
+from causalshrink.report.markup import as_text
+from causalshrink.report.models import FIRST_STAGE, Model, library, read
 
 # A column's names, outermost first. An integer is the position of a result that was given no name.
 Key = tuple[str | int, ...]
-Pattern = str | re.Pattern[str]
-Patterns = Pattern | Iterable[Pattern] | None
-INTERCEPT = "Intercept"
 
 
 @dataclass(frozen=True)
@@ -108,85 +104,3 @@ def column_keys(blocks: list[Block]) -> list[Key]:
         for depth in range(len(key)):
             first.setdefault(key[: depth + 1], len(first))
     return sorted(keys, key=lambda key: [first[key[: depth + 1]] for depth in range(len(key))])
-
-
-def matching(argument: str, patterns: Patterns, names: list[str]) -> list[str]:
-    """The names that the patterns pick, in the patterns' order."""
-    if patterns is None:
-        return []
-    picked: list[str] = []
-    for pattern in (
-        patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
-    ):
-        if isinstance(pattern, re.Pattern):
-            found = list(filter(pattern.search, names))
-        elif str(pattern) in names:
-            found = [str(pattern)]
-        else:
-            found = [name for name in names if _fits(name, str(pattern).split("*"))]
-        if not found:
-            raise InputError(
-                f"{argument}={pattern!r} matches nothing; the names are {listing(names)}."
-                + suggestion(pattern, names)
-            )
-        picked += found
-    return list(dict.fromkeys(picked))
-
-
-def _fits(name: str, pieces: list[str]) -> bool:
-    # fnmatch would read the brackets in a name such as C(state)[T.2] as a set of characters.
-    return re.fullmatch(".*".join(map(re.escape, pieces)), name, re.DOTALL) is not None
-
-
-def checked_mapping(argument: str, value: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """An optional dict argument, empty if it was left out."""
-    if value is not None and not isinstance(value, Mapping):
-        raise InputError(f"{argument} is a {type(value).__name__}; give a dict.")
-    return value or {}
-
-
-def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
-    """The `labels` argument, with names and labels as text."""
-    return {str(name): as_text(label) for name, label in checked_mapping("labels", labels).items()}
-
-
-def choose_terms(
-    blocks: list[Block], keep: Patterns, drop: Patterns, order: Patterns, labels: Mapping[str, str]
-) -> tuple[list[Block], list[str]]:
-    """Keep, drop and relabel the coefficients. Returns the new blocks, and the labels in order."""
-    names = list(dict.fromkeys(n for b in blocks for m in b.models.values() for n in m.coefficients))
-    names = sorted((name for name in names if name != UNNAMED), key=lambda n: n in (INTERCEPT, "const"))
-    kept = names if keep is None else matching("keep", keep, names)
-    shown = set(kept) - set(matching("drop", drop, names))
-    if not any(model.coefficients for block in blocks for model in block.models.values()):
-        raise InputError("results have no coefficients to show; give a model with at least one regressor.")
-    if names and not shown:
-        raise InputError(f"keep= and drop= leave no coefficient to show; the names are {listing(names)}.")
-    labels = {"const": labels.get(INTERCEPT, INTERCEPT), **labels}
-    label = {name: labels.get(name, name) for name in matching("order", order, names) + kept if name in shown}
-    return [_relabel(block, label) for block in blocks], list(dict.fromkeys([*label.values(), "Estimate"]))
-
-
-def _relabel(block: Block, label: dict[str, str]) -> Block:
-    terms = [[label[name] for name in m.coefficients if name in label] for m in block.models.values()]
-    beside = list(dict.fromkeys(term for model in terms for term in model))
-    if any(UNNAMED in model.coefficients for model in block.models.values()):
-        # In a row of estimators the outcomes may each have their own treatment.
-        if len(beside) > 1 and (block.row is None or max(map(len, terms)) > 1):
-            raise InputError(
-                f"A published figure has no name and could belong to {listing(beside)}. "
-                "Give cs.published(..., name=), or keep= one coefficient."
-            )
-        label = {**label, UNNAMED: beside[0] if beside else "Estimate"}
-    models = {}
-    for key, model in block.models.items():
-        shown = [(label[name], value) for name, value in model.coefficients.items() if name in label]
-        if len(dict(shown)) < len(shown):
-            raise InputError("labels gives two coefficients of one model the same label; make them differ.")
-        models[key] = replace(model, coefficients=dict(shown))
-    return replace(block, models=models)
-
-
-def joined(names: Iterable[str], separator: str) -> str:
-    """The names that are not empty, with a separator between them."""
-    return compose(*[part for name in names if name for part in (separator, name)][1:])

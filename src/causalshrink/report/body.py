@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from causalshrink.errors import InputError, counted, listing
-from causalshrink.report.arrange import Block, Key, Patterns, matching
+from causalshrink.report.arrange import Block, Key
 from causalshrink.report.digits import statistic, suitable_decimals, written
 from causalshrink.report.grid import Cell, Row, Section
 from causalshrink.report.markup import as_text, compose
 from causalshrink.report.models import Coefficient, Model
+from causalshrink.report.terms import Patterns, matching
 from causalshrink.results.summary import p_value
 
 OUTCOME = "Dependent variable"
@@ -139,6 +140,17 @@ def _facts(model: Model, effects: list[str], roles: list[str], style: Style) -> 
     return facts | model.statistics | counts
 
 
+def statistic_names(blocks: list[Block]) -> tuple[list[str], list[str], list[str]]:
+    """The absorbed effects, the roles that a lasso chose from, and every row beneath the coefficients."""
+    models = [model for block in blocks for model in block.models.values()]
+    effects = list(dict.fromkeys(effect for model in models for effect in model.absorbed))
+    roles = list(dict.fromkeys(role for model in models for role in model.selection))
+    names = [OUTCOME, *(f"{name} fixed effects" for name in effects)]
+    names += [f"{role.capitalize()} selected" for role in roles]
+    names += dict.fromkeys(name for model in models for name in model.statistics)
+    return effects, roles, [*names, "Clusters", "Observations"]
+
+
 def sections(
     blocks: list[Block], keys: list[Key], terms: list[str], style: Style, statistics: Patterns, outcomes: bool
 ) -> list[Section]:
@@ -146,19 +158,10 @@ def sections(
 
     A statistic that differs between the blocks of a column is shown in each block instead.
     """
-    models = [model for block in blocks for model in block.models.values()]
-    effects = list(dict.fromkeys(effect for model in models for effect in model.absorbed))
-    roles = list(dict.fromkeys(role for model in models for role in model.selection))
+    effects, roles, names = statistic_names(blocks)
     facts = [{key: _facts(m, effects, roles, style) for key, m in b.models.items()} for b in blocks]
     labels = {f"{name} fixed effects": compose(style.label(name), " fixed effects") for name in effects}
     labels |= style.labels
-    names = [OUTCOME, *(f"{name} fixed effects" for name in effects)]
-    names += [f"{role.capitalize()} selected" for role in roles]
-    names += [
-        *dict.fromkeys(name for model in models for name in model.statistics),
-        "Clusters",
-        "Observations",
-    ]
     names = names[0 if outcomes else 1 :] if statistics is None else matching("statistics", statistics, names)
 
     def row(name: str, values: Iterable[object]) -> list[Row]:

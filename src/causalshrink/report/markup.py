@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 
@@ -44,6 +44,11 @@ def compose(*parts: str) -> str:
     if not any(isinstance(part, Raw) for part in parts):
         return text
     return Raw(text, **{name: "".join(escape(part, name) for part in parts) for name in _ESCAPES})
+
+
+def joined(names: Iterable[str], separator: str) -> str:
+    """The names that are not empty, with a separator between them."""
+    return compose(*[part for name in names if name for part in (separator, name)][1:])
 
 
 def plain(text: str) -> str:

@@ -53,6 +53,7 @@ class Model:
     coefficients: dict[str, Coefficient]
     covariance: str | None
     nobs: int | None
+    ours: bool = False
     clusters: tuple[int, ...] = ()
     absorbed: tuple[str, ...] = ()
     weights: str | None = None
@@ -157,6 +158,7 @@ def _ours(fit: Result, alpha: float) -> Model:
         coefficients=_coefficients(fit.names, *columns, unbounded=fit.unbounded_sets(alpha)),
         covariance=covariance,
         nobs=fit.nobs,
+        ours=True,
         clusters=tuple(fit.sample.clusters.values()),
         absorbed=tuple(fit.sample.absorbed),
         weights=fit.sample.weights,

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from causalshrink.report.arrange import Block, Key, joined
+from causalshrink.report.arrange import Block, Key
 from causalshrink.report.body import Style, names_terms
-from causalshrink.report.markup import compose
+from causalshrink.report.markup import compose, joined
 from causalshrink.report.models import Model
 
 _ENCLOSURES = {"()": "parentheses", "[]": "brackets", "{}": "braces"}

@@ -12,11 +12,12 @@ import pandas as pd
 
 from causalshrink.errors import InputError, check_choice, check_count, check_number
 from causalshrink.report import arrange, body
-from causalshrink.report.arrange import Block, Patterns, checked_labels, checked_mapping
+from causalshrink.report.arrange import Block
 from causalshrink.report.formats import frame, latex, text, web, word
 from causalshrink.report.grid import Grid
-from causalshrink.report.markup import as_text
+from causalshrink.report.markup import as_text, joined
 from causalshrink.report.notes import automatic_notes
+from causalshrink.report.terms import Patterns, checked_labels, checked_mapping, choose_terms, warn_of_unused
 
 STARS = (0.1, 0.05, 0.01)
 MOST_DIGITS = 17
@@ -119,7 +120,7 @@ def table(
     keep, drop, order : Coefficients to show (in this order), to leave out, and to put first. Each is a name,
         a name with `*` for any text, a compiled regular expression, or a list of these.
     labels : What to print for the name of a coefficient, outcome, fixed effect, model or statistic.
-        Coefficients of different models that get the same label share a row.
+        Coefficients of different models that get the same label share a row. Unknown names get a warning.
     show : What goes under an estimate: "se", "ci", "p", or a list of them.
     alpha : Intervals have level 1 − alpha.
     stars : True for stars at 0.1, 0.05 and 0.01, or your own levels.
@@ -144,7 +145,8 @@ def table(
         raise InputError(f"label={label!r} cannot be a LaTeX key; use letters, digits and : . _ / + - only.")
     style = _style(show, stars, digits, checked_labels(labels))
     blocks = _blocks(results, panels, layout, first_stage, alpha)
-    blocks, terms = arrange.choose_terms(blocks, keep, drop, order, style.labels)
+    warn_of_unused(style.labels, blocks, body.statistic_names(blocks)[2])
+    blocks, terms = choose_terms(blocks, keep, drop, order, style.labels)
     keys = arrange.column_keys(blocks)
 
     outcomes = _place_for_outcomes(blocks, keys, style)
@@ -153,7 +155,7 @@ def table(
         names = [(*column, f"({number})") for number, column in enumerate(names, 1)]
     *sections, foot = body.sections(blocks, keys, terms, style, statistics, outcomes == "row")
     foot = replace(foot, rows=body.custom_rows(checked_mapping("rows", rows), keys, digits) + foot.rows)
-    references = [column[-1] if numbers else arrange.joined(column, " / ") for column in names]
+    references = [column[-1] if numbers else joined(column, " / ") for column in names]
     written = (
         automatic_notes(blocks, dict(zip(keys, references, strict=True)), style, alpha) if auto_notes else []
     )

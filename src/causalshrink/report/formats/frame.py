@@ -6,9 +6,8 @@ import math
 
 import pandas as pd
 
-from causalshrink.report.arrange import joined
 from causalshrink.report.grid import Grid
-from causalshrink.report.markup import spreadsheet
+from causalshrink.report.markup import joined, spreadsheet
 
 
 def _columns(grid: Grid) -> list[str]:

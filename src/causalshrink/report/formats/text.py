@@ -3,9 +3,8 @@
 import textwrap
 import unicodedata
 
-from causalshrink.report.arrange import joined
 from causalshrink.report.grid import Cell, Grid, Row, halves
-from causalshrink.report.markup import escape, plain
+from causalshrink.report.markup import escape, joined, plain
 
 GAP = "  "
 

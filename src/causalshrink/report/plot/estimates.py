@@ -10,7 +10,7 @@ import numpy as np
 
 from causalshrink.errors import IdentificationError, InputError, check_choice, check_number
 from causalshrink.report import arrange
-from causalshrink.report.arrange import Patterns
+from causalshrink.report.markup import joined
 from causalshrink.report.models import Coefficient, Model
 from causalshrink.report.plot.axes import (
     BLUE,
@@ -25,6 +25,7 @@ from causalshrink.report.plot.axes import (
     name_rows,
     wrong_kind,
 )
+from causalshrink.report.terms import INTERCEPT, Patterns, checked_labels, choose_terms, warn_of_unused
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,12 +48,13 @@ def coefficients(
     at the edges, with no estimate.
     """
     check_number("alpha", alpha, 0, 1, strict=True)
-    labels = arrange.checked_labels(labels)
-    blocks, terms = arrange.choose_terms(arrange.in_columns(results, alpha), keep, drop, order, labels)
+    labels, blocks = checked_labels(labels), arrange.in_columns(results, alpha)
+    warn_of_unused(labels, blocks)
+    blocks, terms = choose_terms(blocks, keep, drop, order, labels)
     models = _by_name(blocks[0].models, labels)
     terms = [term for term in terms if any(term in model.coefficients for model in models.values())]
     if keep is None and len(terms) > 1:
-        terms = [term for term in terms if term != labels.get(arrange.INTERCEPT, arrange.INTERCEPT)]
+        terms = [term for term in terms if term != labels.get(INTERCEPT, INTERCEPT)]
     level = f"{100 * (1 - alpha):g}% interval"
     if len(terms) == 1:
         ax = axes(ax, height_for(1.5 * len(models)))
@@ -80,9 +82,9 @@ def _by_name(models: dict[arrange.Key, Model], labels: Mapping[str, str]) -> dic
     names = []
     for key, model in models.items():
         parts = [part for part in key if isinstance(part, str)] + [model.method] * isinstance(key[-1], int)
-        names.append(arrange.joined((labels.get(part, part) for part in parts), " / "))
+        names.append(joined((labels.get(part, part) for part in parts), " / "))
     if len(set(names)) < len(names):
-        names = [arrange.joined([f"({number})", name], " ") for number, name in enumerate(names, 1)]
+        names = [joined([f"({number})", name], " ") for number, name in enumerate(names, 1)]
     return dict(zip(names, models.values(), strict=True))
 
 
