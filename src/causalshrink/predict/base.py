@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
@@ -11,12 +12,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
 from causalshrink.errors import RandomState, check_count, check_seed, recording
 from causalshrink.predict.forecast import ForecastError
-from causalshrink.predict.inputs import Recipe, as_table, read_outcome, read_training
+from causalshrink.predict.inputs import Recipe, as_table, read_scored, read_training, split_formula
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
 from causalshrink.results.records import SampleInfo
@@ -94,9 +96,11 @@ class Predictor(BaseEstimator, ABC):
         cluster : Labels, or the name of their column. Folds keep clusters whole, and the plug-in
             rule uses cluster loadings.
         """
+        # A fit that fails or is interrupted must not leave its attributes mixed with an earlier fit's.
+        fresh = copy.copy(self)
         with recording() as messages, serial_lapack:
-            sample, recipe = self._read(X, _flattened(y), sample_weight, cluster)
-            self._fit_rows(sample, recipe)
+            fresh._fit_rows(*fresh._read(X, _flattened(y), sample_weight, cluster))
+        vars(self).update(vars(fresh))
         self.warnings_ = tuple(messages)
         return self
 
@@ -145,6 +149,19 @@ class Predictor(BaseEstimator, ABC):
         check_is_fitted(self)
         return self._recipe.product(X, self.coef_, type(self).__name__) + self.intercept_
 
+    def _scored(self, X: Any, y: Variable, weights: Variable, fewest: int) -> tuple[Floats, Floats, Any]:
+        """The outcome, the linear index and the weights, on the new rows that have all three."""
+        X = as_table(X)
+        with recording(mute=True):
+            index = self._index(X)
+        return read_scored(X, index, y, weights, fewest)
+
+    def path(self, X: Any, y: Variable = None, penalties: Any = None, sample_weight: Variable = None) -> Path:
+        """This model's coefficients at each of several penalties, by default on its own grid."""
+        sample, recipe = copy.copy(self)._read(X, y, sample_weight, None)
+        problem = Problem.of(sample)
+        return trace(self._family(problem, **self._options(problem)), problem, recipe, penalties)
+
     @property
     def feature_names_in_(self) -> Any:
         """The columns of the training frame, if they were all named by strings."""
@@ -156,11 +173,13 @@ class Predictor(BaseEstimator, ABC):
     @property
     def params_(self) -> pd.Series:
         """The coefficients by name."""
+        check_is_fitted(self)
         return pd.Series(self.coef_, index=self.names_, copy=True)
 
     @property
     def selected_(self) -> list[str]:
         """The names of the columns whose coefficients are not zero."""
+        check_is_fitted(self)
         return [self.names_[j] for j in np.flatnonzero(self.coef_)]
 
     def summary(self, most: int = _SHOWN) -> Summary:
@@ -202,16 +221,9 @@ class Regressor(RegressorMixin, Predictor):
         return self._index(X)
 
     def score(self, X: Any, y: Variable = None, sample_weight: Any = None) -> float:
-        """The R² of the predictions. As in `fit`, y and the weights may name columns."""
-        X = as_table(X)
-        weights = None if sample_weight is None else read_outcome(X, sample_weight, None)
-        return float(super().score(X, read_outcome(X, y, self.formula), weights))
-
-    def path(self, X: Any, y: Variable = None, penalties: Any = None, sample_weight: Variable = None) -> Path:
-        """This model's coefficients at each of several penalties, by default on its own grid."""
-        sample, recipe = self._read(X, y, sample_weight, None)
-        problem = Problem.of(sample)
-        return trace(self._family(problem, **self._options(problem)), problem, recipe, penalties)
+        """The R² of the predictions. The arguments, and missing values, are treated as in `fit`."""
+        y, index, weights = self._scored(X, split_formula(self.formula, y)[1], sample_weight, fewest=2)
+        return float(r2_score(y, index, sample_weight=weights))
 
 
 def _flattened(y: Variable) -> Variable:

@@ -22,7 +22,7 @@ from causalshrink.predict.inputs import Recipe, as_table, read_training
 from causalshrink.predict.lasso import ElasticNet, Lasso
 from causalshrink.predict.ridge import Ridge
 from causalshrink.results.summary import Summary, layout, number
-from causalshrink.runtime import progress
+from causalshrink.runtime import progress, serial_lapack
 from causalshrink.sample.sample import Sample
 from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.folds import Split, make_splits
@@ -125,7 +125,7 @@ def compare(
     random_state = check_seed(random_state)
     models, X = named_models(models, random_state), as_table(X)
     read = cache(lambda terms: read_training(X, y, terms, sample_weight, cluster))
-    with recording() as messages:
+    with recording() as messages, serial_lapack:
         readings = {name: read(getattr(model, "formula", None) or formula) for name, model in models.items()}
         sample = _common_sample([sample for sample, _ in readings.values()])
         splits = _splits(folds, sample, random_state)

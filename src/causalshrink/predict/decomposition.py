@@ -65,6 +65,10 @@ def bias_variance(
             signal = _signal(truth, rows)
             y = signal + spread * generator.standard_normal(len(signal))
             errors = _predictions(models, rows, y, X_test, penalties) - target
+            if not np.isfinite(errors).all():
+                raise InputError(
+                    "Some predictions are not finite. Drop the rows of X= and X_test= with gaps."
+                )
             step = errors - mean
             mean = mean + step / done
             squares = squares + step * (errors - mean)

@@ -14,11 +14,14 @@ from pandas.api import types
 from scipy import sparse
 
 from causalshrink.arrays import Floats, Mask, Variable
+from causalshrink.design.dense import read_only
 from causalshrink.errors import DroppedRowsWarning, InputError, counted, listing, warn
 from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.encoder import Encoder
 from causalshrink.sample.frames import as_numbers, as_pandas, check_column, column, is_missing, is_text
+from causalshrink.sample.rows import common_rows, usable_rows
 from causalshrink.sample.sample import Sample, read_sample
+from causalshrink.sample.sources import MatrixSource, Source
 
 _ARGUMENTS = {"controls": "X", "outcome": "y", "weights": "sample_weight"}
 
@@ -116,6 +119,26 @@ def read_outcome(X: Any, y: Variable, formula: str | None) -> Any:
     with _naming_arguments():
         source = read_source("outcome", y, X if isinstance(X, pd.DataFrame) else None, (), False)
         return source.block(None, all_levels=False).values[:, 0]
+
+
+def read_scored(
+    X: Any, index: Floats, y: Variable, weights: Variable, fewest: int
+) -> tuple[Floats, Floats, Floats | None]:
+    """The outcome, a model's linear index for X, and the weights, on the rows that have all three."""
+    frame = X if isinstance(X, pd.DataFrame) else None
+    with _naming_arguments():
+        sources: dict[str, Source] = {"controls": MatrixSource("controls", read_only(index[:, None]), ["X"])}
+        sources["controls"].index = None if frame is None else frame.index
+        for role, value in {"outcome": y, "weights": weights}.items():
+            if value is not None:
+                sources[role] = read_source(
+                    role, value.compute() if is_dask(value) else value, frame, (), False
+                )
+        rows, _, kept = usable_rows(sources, common_rows(sources)[0], fewest)
+        outcome = sources["outcome"].block(rows, all_levels=True)
+    if len(outcome) != 1 or any(term.categorical for term in outcome.terms):
+        raise InputError(f"y= must be one numeric variable, but gives {listing(outcome.names)}.")
+    return outcome.values[:, 0], index if rows is None else index[rows], kept and kept.values[:, 0]
 
 
 def _names_in(value: Variable) -> list[str]:

@@ -20,10 +20,33 @@ def _label_column(X: Any, y: Variable, formula: str | None) -> str | None:
     return name.strip("`") if found else None
 
 
-def read_labels(X: Any, y: Variable, formula: str | None) -> Any:
+def read_labels(X: Any, y: Variable, formula: str | None) -> pd.Series | np.ndarray:
     """Each row's label, from y itself or from what y or the formula names in X."""
     name = _label_column(X, y, formula)
-    return read_outcome(X, y, formula) if name is None else X[name]
+    given = read_outcome(X, y, formula) if name is None else X[name]
+    given = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
+    labels = given if isinstance(given, pd.Series) else np.asarray(given, dtype=_dtype(given))
+    if labels.ndim != 1:
+        raise InputError(f"y= has shape {labels.shape}; y should be a 1d array with one label for each row.")
+    return labels
+
+
+def _dtype(labels: Any) -> type | None:
+    """NumPy would turn a list's NaN into the label 'nan' if the other labels are text."""
+    return object if isinstance(labels, list | tuple) else None
+
+
+def code_labels(labels: pd.Series | np.ndarray, classes: Any) -> Any:
+    """1 for the last class, 0 for the first, and NaN for a missing label."""
+    values, coded = np.asarray(labels), np.full(len(labels), np.nan)
+    present = ~pd.isna(values)
+    if unknown := [label for label in pd.unique(values[present]).tolist() if label not in classes.tolist()]:
+        raise InputError(
+            f"y= has labels that the fitted data lack: {listing(map(repr, unknown))}. The classes are "
+            f"{listing(map(repr, classes.tolist()))}."
+        )
+    coded[present] = values[present] == classes[-1:] if len(classes) else 0
+    return pd.Series(coded, labels.index, name=labels.name) if isinstance(labels, pd.Series) else coded
 
 
 def read_classes(
@@ -33,19 +56,13 @@ def read_classes(
     X = as_table(X)
     if is_dask(X) or is_dask(y):
         raise InputError("The logit classifiers do not support Dask data. Call .compute() on it first.")
-    given = read_labels(X, y, formula)
-    labels = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
-    values = np.asarray(labels)
-    if values.ndim != 1:
-        raise InputError(f"y= has shape {values.shape}; y should be a 1d array with one label for each row.")
-    present = ~pd.isna(values)
-    classes = _classes(values[present])
-    coded: Any = np.full(len(values), np.nan)
-    coded[present] = values[present] == classes[-1:] if len(classes) else 0
+    labels = read_labels(X, y, formula)
+    classes = _classes(np.asarray(labels)[~np.asarray(pd.isna(labels))])
+    coded = code_labels(labels, classes)
     if (name := _label_column(X, y, formula)) is not None:
-        X = X.assign(**{name: coded})
+        X = X.assign(**{name: np.asarray(coded)})
     elif not isinstance(split_formula(formula, y)[1], str):
-        y = pd.Series(coded, labels.index, name=labels.name) if isinstance(labels, pd.Series) else coded
+        y = coded
     elif not np.isin(classes, [0, 1]).all():
         raise InputError("An outcome written as an expression must be true or false, or 0 or 1.")
     sample, recipe = read_training(X, y, formula, weights, cluster)

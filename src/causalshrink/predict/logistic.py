@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Variable
 from causalshrink.errors import TuningWarning, check_choice, check_number, warn
 from causalshrink.predict.base import Predictor
 from causalshrink.predict.inputs import Recipe, as_table
-from causalshrink.predict.labels import read_classes, read_labels
+from causalshrink.predict.labels import code_labels, read_classes, read_labels
 from causalshrink.predict.mixing import Mixing
-from causalshrink.predict.paths import Path, trace
 from causalshrink.predict.problem import Problem
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
@@ -82,15 +82,11 @@ class Classifier(ClassifierMixin, Predictor):
         return classes
 
     def score(self, X: Any, y: Variable = None, sample_weight: Any = None) -> float:
-        """The share classified correctly. As in `fit`, y may name a column or come from the formula."""
-        X = as_table(X)
-        return float(super().score(X, read_labels(X, y, self.formula), sample_weight))
-
-    def path(self, X: Any, y: Variable = None, penalties: Any = None, sample_weight: Variable = None) -> Path:
-        """This model's coefficients at each of several penalties, by default on its own grid."""
-        sample, recipe, _ = read_classes(X, y, self.formula, sample_weight, None)
-        problem = Problem.of(sample)
-        return trace(self._family(problem, **self._options(problem)), problem, recipe, penalties)
+        """The share classified correctly. The arguments, and missing values, are treated as in `fit`."""
+        check_is_fitted(self)
+        coded = code_labels(read_labels(as_table(X), y, self.formula), self.classes_)
+        coded, odds, weights = self._scored(X, coded, sample_weight, fewest=1)
+        return float(np.average(coded == (odds > 0), weights=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -57,9 +57,7 @@ class Path:
 
 def shape_options(standardize: bool, penalty_factor: Any, block: Block) -> dict[str, Any]:
     """The checked fields that every family has."""
-    check_choice(
-        "standardize", bool(standardize) if isinstance(standardize, np.bool_) else standardize, [True, False]
-    )
+    check_choice("standardize", standardize, [True, False])
     return {"standardize": bool(standardize), "factors": penalty_factors(penalty_factor, block)}
 
 

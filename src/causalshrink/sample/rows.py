@@ -36,7 +36,9 @@ def common_rows(sources: dict[str, Source]) -> tuple[int, pd.Index | None]:
     return first.n, indexed[0][1] if indexed else None
 
 
-def usable_rows(sources: dict[str, Source], n: int) -> tuple[Ints | None, dict[str, int], Block | None]:
+def usable_rows(
+    sources: dict[str, Source], n: int, fewest: int = 2
+) -> tuple[Ints | None, dict[str, int], Block | None]:
     """Drop rows with missing values, then with zero weight, then singletons. Also returns the weights."""
     rows: Ints | None = None
     dropped: dict[str, int] = {}
@@ -47,11 +49,11 @@ def usable_rows(sources: dict[str, Source], n: int) -> tuple[Ints | None, dict[s
             dropped[reason] = int(mask.sum())
             rows = np.flatnonzero(~mask) if rows is None else rows[~mask]
         left = n if rows is None else len(rows)
-        if left < 2:
+        if left < fewest:
             causes = "".join(f"; {count:,} dropped: {why}" for why, count in dropped.items())
             raise InputError(
                 f"The data leave {counted(left, 'sample row')} (n_samples={left}{causes}). At "
-                "least 2 are needed."
+                f"least {fewest} are needed."
             )
 
     missing: dict[str, Mask] = {}
