@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.design.qr import benign_triangle, triangle
 from causalshrink.design.span import Span
 from causalshrink.results.records import Step
 from causalshrink.solvers import lasso
@@ -41,7 +42,7 @@ class Selection:
     @cached_property
     def span(self) -> Span:
         """The post-lasso regression."""
-        return Span(self.regression.columns.design, self.regression.y[:, None], self.support)
+        return post_lasso_spans([[self]])[0]
 
     def rescaled(self, factor: float) -> Selection:
         """The lasso at `factor` times the penalty, with the loadings held fixed."""
@@ -76,7 +77,9 @@ def select(
 ) -> list[Selection]:
     """Run the lasso of each response on the same columns, each with its own penalty factors if given."""
     families = [ElasticNetFamily(factors=each) for each in factors or [None] * len(responses)]
-    regressions = [Regression(columns, np.ascontiguousarray(response)) for response in responses]
+    distinct = {id(response): response for response in responses}
+    shared = {key: Regression(columns, np.ascontiguousarray(response)) for key, response in distinct.items()}
+    regressions = [shared[id(response)] for response in responses]
     problems: list[tuple[Family, Regression]] = list(zip(families, regressions, strict=True))
     return [
         Selection(
@@ -91,3 +94,30 @@ def select(
 def union(selections: Sequence[Selection]) -> Ints:
     """The columns that any of the lassos selected."""
     return np.unique(np.concatenate([selection.support for selection in selections]))
+
+
+def post_lasso_spans(groups: Sequence[Sequence[Selection]]) -> list[Span]:
+    """For each group of lassos on the same columns, the regression of their responses on their union."""
+    unions = [union(group) for group in groups]
+    responses = [np.array([each.regression.y for each in group]).T for group in groups]
+    factors = list(map(_factor_from_gram, groups, unions, responses))
+    used = np.unique(np.concatenate(unions))
+    design, positions = groups[0][0].regression.columns.holding(used)
+    places = [positions[np.searchsorted(used, chosen)] for chosen in unions]
+    if hard := [k for k, factor in enumerate(factors) if factor is None]:
+        # One QR factorisation of every column in use serves all the groups.
+        whole, start = design.take(positions).compress(np.hstack([responses[k] for k in hard])), len(used)
+        for k in hard:
+            own = np.append(np.searchsorted(used, unions[k]), start + np.arange(len(groups[k])))
+            factors[k], start = triangle([[whole[:, own]]]), start + len(groups[k])
+    return [Span(design, *each) for each in zip(responses, unions, factors, places, strict=True)]
+
+
+def _factor_from_gram(group: Sequence[Selection], chosen: Ints, responses: Floats) -> Floats | None:
+    """The R factor of [chosen columns, responses] from the products that the lassos left, if that is safe."""
+    k = len(chosen)
+    gram = np.empty((k + len(group),) * 2)
+    gram[:k, :k], gram[k:, k:] = group[0].regression.columns.gram_block(chosen), responses.T @ responses
+    gram[k:, :k] = [each.regression.xty[chosen] for each in group]
+    gram[:k, k:] = gram[k:, :k].T
+    return benign_triangle(gram)

@@ -11,13 +11,12 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.identification import check_identified, check_not_spanned
 from causalshrink.causal.ols import full_regression
-from causalshrink.causal.selection import Selection, select, union
+from causalshrink.causal.selection import Selection, post_lasso_spans, select, union
 from causalshrink.causal.underselection import guard
 from causalshrink.causal.workings import Refit
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.projection import Projection
-from causalshrink.design.qr import triangle
 from causalshrink.design.span import Span
 from causalshrink.inference.equation import Equation
 from causalshrink.sample.sample import Sample
@@ -78,19 +77,11 @@ class Targets:
 
     def equations(self, regress: Regress, targets: Sequence[int] | None = None) -> list[Equation]:
         """The final equation of each treatment, or of those at `targets`."""
-        sample, design = self.sample, self.columns.design
+        sample = self.sample
         targets = range(len(sample.treatment)) if targets is None else targets
         pairs = [(self.outcome_lassos[j], self.treatment_lassos[j]) for j in targets]
-        unions, responses = [union(pair) for pair in pairs], np.column_stack([sample.y, sample.d[:, targets]])
-        # One factorisation of every column in use serves all the treatments.
-        used = np.unique(np.concatenate(unions))
-        design = design.take(used)
-        factor = design.compress(responses)
         equations = []
-        for k, (j, pair, chosen) in enumerate(zip(targets, pairs, unions, strict=True)):
-            positions = np.append(np.searchsorted(used, chosen), [len(used), len(used) + 1 + k])
-            own = triangle([[factor[:, positions]]]) if len(unions) > 1 else factor
-            span = Span(design, responses[:, [0, 1 + k]], chosen, own, held=used)
+        for j, pair, span in zip(targets, pairs, post_lasso_spans(pairs), strict=True):
             check_identified(sample, span.residuals[:, 1:], [j], span, self.names)
             equations.append(regress(sample.projection, span, *pair))
         return equations

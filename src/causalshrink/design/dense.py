@@ -20,14 +20,21 @@ _VECTORISE = {"reassoc", "contract"}
 
 @kernel(fastmath=_VECTORISE)
 def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
-    for i in range(values.shape[0]):
-        row, scale = values[i], left[i]
-        for k in range(weights.shape[0]):
-            weight, sums, squares = weights[k, i], out[0, k], out[1, k]
-            for j in range(len(row)):
-                value = row[j] - scale * shift[j]
-                sums[j] += weight * value
-                squares[j] += weight * value * value
+    # Four rows at a time, or storing the sums would cost more than reading the rows. A short last
+    # batch repeats a row with no weight.
+    last = len(values) - 1
+    for a in range(0, len(values), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        row_a, row_b, row_c, row_d = values[a], values[b], values[c], values[d]
+        left_a, left_b, left_c, left_d = left[a], left[b], left[c], left[d]
+        for k in range(len(weights)):
+            weight, sums, squares = weights[k], out[0, k], out[1, k]
+            wa, wb, wc, wd = weight[a], weight[b] * (b > a), weight[c] * (c > b), weight[d] * (d > c)
+            for j in range(len(shift)):
+                va, vb = row_a[j] - left_a * shift[j], row_b[j] - left_b * shift[j]
+                vc, vd = row_c[j] - left_c * shift[j], row_d[j] - left_d * shift[j]
+                sums[j] += wa * va + wb * vb + wc * vc + wd * vd
+                squares[j] += wa * va * va + wb * vb * vb + wc * vc * vc + wd * vd * vd
 
 
 @kernel(fastmath=_VECTORISE)
@@ -46,10 +53,10 @@ def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats
 @kernel()
 def _gather(values: Floats, columns: Ints, left: Floats, shift: Floats, out: Floats) -> None:
     # A few rows at a time, so that both the rows read and the columns written stay in the cache.
-    for start in range(0, len(values), 16):
-        rows, scales = values[start : start + 16], left[start : start + 16]
+    for start in range(0, len(values), 64):
+        rows, scales = values[start : start + 64], left[start : start + 64]
         for k in range(len(columns)):
-            target, j, centre = out[k, start : start + 16], columns[k], shift[k]
+            target, j, centre = out[k, start : start + 64], columns[k], shift[k]
             for i in range(len(rows)):
                 target[i] = rows[i, j] - scales[i] * centre
 
@@ -81,12 +88,15 @@ class DenseDesign(LocalDesign):
 
     def _shifted_sums(self, left: Floats, shift: Floats, weights: Floats) -> Floats:
         """Weighted sums and sums of squares of values − left shift', in one pass: 2 × k × p."""
-        out = np.zeros((2, weights.shape[1], self.shape[1]))
+        count = weights.shape[1]
+        pairs = np.zeros((count + count % 2, len(weights)))
+        pairs[:count] = weights.T
         by_row = self.values.flags.c_contiguous
-        arrays = (self.values if by_row else self.values.T, left, shift, weights.T)
+        arrays = (self.values if by_row else self.values.T, left, shift, pairs)
+        out = np.zeros((2, len(pairs), self.shape[1]))
         add_up = _sum_by_row if by_row else _sum_by_column
         add_up(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
-        return out
+        return out[:, :count]
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
@@ -118,6 +128,10 @@ class DenseDesign(LocalDesign):
                 out[part, k] = column_dots(sums, sums)
         return out
 
+    def _values_times(self, coefs: Floats) -> Floats:
+        # Each product is then contiguous, and BLAS is faster this way round.
+        return (coefs.T @ self.values.T).T
+
     def _values_gram(self) -> Floats:
         return self.values.T @ self.values
 
@@ -141,17 +155,21 @@ class DenseDesign(LocalDesign):
     def take(self, columns: Ints) -> DenseDesign:
         if self._is_everything(columns):
             return self
-        norms = None if self._sq_norms is None else self._sq_norms[columns]
+        out = np.empty((len(columns), self.shape[0]))
+        self.copy_columns(columns, out)
+        return DenseDesign(out.T, sq_norms=None if self._sq_norms is None else self._sq_norms[columns])
+
+    def copy_columns(self, columns: Ints, out: Floats) -> None:
+        """Write some columns to the rows of a C-ordered array."""
         left, shift = self._direction()
         if self.values.flags.c_contiguous:
-            out = np.empty((len(columns), self.shape[0]))
             arrays = self.values, np.arange(self.shape[1], dtype=np.uint64)[columns], left, shift[columns]
             _gather(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
         else:
-            out = self.values.T[columns]
+            # With the default mode, NumPy would fill a buffer first.
+            self.values.T.take(columns, axis=0, out=out, mode="wrap")
             if self.implicit:
                 out -= shift[columns, None] * left
-        return DenseDesign(out.T, sq_norms=norms)
 
     def _direction(self) -> tuple[Floats, Floats]:
         """The two vectors whose outer product is subtracted; zeros if nothing is."""
@@ -177,8 +195,12 @@ class DenseDesign(LocalDesign):
         if not isinstance(other, DenseDesign):
             p, q = self.shape[1], other.shape[1]
             return other.beside(self).take(np.roll(np.arange(p + q), p))
-        norms = np.concatenate([self.sq_norms, other.sq_norms])
-        return DenseDesign(np.hstack([self.to_dense(), other.to_dense()]), sq_norms=norms)
+        (n, p), q = self.shape, other.shape[1]
+        check_size(n * (p + q), f"A dense copy of {n:,} rows and {p + q:,} columns", "Use fewer columns.")
+        out = np.empty((p + q, n))
+        self.copy_columns(np.arange(p), out[:p])
+        other.copy_columns(np.arange(q), out[p:])
+        return DenseDesign(out.T, sq_norms=np.concatenate([self.sq_norms, other.sq_norms]))
 
     def partial_out(self, projection: Projection, *, consume: bool = False) -> DenseDesign:
         n, p = self.shape

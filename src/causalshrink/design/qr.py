@@ -10,6 +10,8 @@ from causalshrink.arrays import Floats, Ints
 COLLINEAR = 1e-9
 """A column is redundant when earlier columns leave less than this share of its norm."""
 
+_MAX_INFLATION = 100
+
 
 def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
     """The R factor of a matrix given as rows of blocks."""
@@ -24,6 +26,19 @@ def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
     # The recursive geqrt is several times as fast as geqrf on tall, narrow matrices.
     factored = linalg.lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[0]
     return np.triu(factored[: matrix.shape[1]])
+
+
+def benign_triangle(gram: Floats) -> Floats | None:
+    """The R factor from the Gram matrix, or None unless the columns are far from collinear.
+
+    Squaring costs as many digits as the largest variance inflation factor has, so here at most two.
+    """
+    factor, failed = linalg.lapack.dpotrf(gram.T)
+    if failed or not len(gram):
+        return None
+    inverse = linalg.lapack.dtrtri(factor)[0]
+    inflation = np.einsum("ij,ij,i->i", inverse, inverse, np.diagonal(gram))
+    return factor if inflation.max() <= _MAX_INFLATION else None
 
 
 def compress_groups(rows: Floats, codes: Ints) -> tuple[Floats, Ints]:

@@ -14,7 +14,7 @@ class Span:
     """The regression of responses on chosen columns, by a rank-revealing QR factorisation.
 
     `factor` may give the R factor of [chosen columns, responses] where the caller already has it.
-    If `design` was itself taken from a wider one, `held` lists the columns it holds, in increasing order.
+    If `design` was itself taken from a wider one, `positions` says where in it the chosen columns are.
 
     Attributes
     ----------
@@ -31,10 +31,10 @@ class Span:
         responses: Floats,
         columns: Ints | None = None,
         factor: Floats | None = None,
-        held: Ints | None = None,
+        positions: Ints | None = None,
     ) -> None:
         chosen = np.arange(design.shape[1]) if columns is None else columns
-        design = design.take(chosen if held is None else np.searchsorted(held, chosen))
+        design = design.take(chosen if positions is None else positions)
         if factor is None:
             factor = design.compress(responses)
         norms = np.sqrt(design.sq_norms)

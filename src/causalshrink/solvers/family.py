@@ -150,7 +150,11 @@ def independent(columns: Columns, support: Ints) -> tuple[Ints, Floats]:
 
 def least_squares(regression: Regression, support: Ints) -> Floats:
     """Coefficients of y on some columns, from their Gram matrix; redundant columns get zero."""
-    return least_squares_many([regression], support)[0]
+    # A lasso's final set is refitted for its loadings, for its checks and for its record.
+    last = regression.last_refit
+    if last[0] != support.tobytes():
+        last = regression.last_refit = support.tobytes(), least_squares_many([regression], support)[0]
+    return last[1].copy()
 
 
 def least_squares_many(regressions: list[Regression], support: Ints) -> Floats:

@@ -173,6 +173,15 @@ def solve(regression: Regression, weights: Weights, level: float, start: Floats 
     return solve_path(regression, weights, np.array([level]), tolerance=0.0, start=start)[0]
 
 
+def is_optimal(regression: Regression, penalties: Floats, coefs: Floats) -> bool:
+    """Whether coefficients solve the lasso with these penalties on the columns, to rounding."""
+    gradient, used = 2 * regression.gradients(coefs[None])[0], coefs != 0
+    if not np.isfinite(penalties[used]).all():
+        return False
+    slack = np.abs(gradient[used] - np.sign(coefs[used]) * penalties[used])
+    return bool(np.all(slack <= 1e-10 * penalties[used]) and np.all((np.abs(gradient) <= penalties)[~used]))
+
+
 def largest_level(regression: Regression, weights: Weights) -> float:
     """The smallest λ at which every penalised coefficient is zero."""
     free = weights.l1 == 0

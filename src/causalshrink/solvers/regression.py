@@ -10,11 +10,12 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
+from causalshrink.design.pool import Pool, block
 from causalshrink.design.projection import Projection
 
 # What is left of a column that is constant in a subset of rows is rounding error of about this size.
 _CONSTANT = 1e-11
-_MAX_GATHERED_SHARE, _MAX_HELD_CELLS = 0.3, 2e7
+_MAX_GATHERED_SHARE = 0.3
 
 
 class Columns:
@@ -40,7 +41,6 @@ class Columns:
         # A training set whose Gram matrix is known seldom needs its rows, so they are built on demand.
         self._design = design
         self.root, self.gram, self.projection = root, gram, projection
-        self._recent: tuple[Ints, Columns | None] = np.arange(0), None
         self.mass = float(root @ root)
         self.sq_norms = self.design.sq_norms if sq_norms is None else sq_norms
         self.n, self.p = len(root), len(self.sq_norms)
@@ -49,6 +49,11 @@ class Columns:
     def design(self) -> Design:
         """The matrix X."""
         return self._design if isinstance(self._design, Design) else self._design()
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The columns that fits have lately taken out of X."""
+        return Pool(self.design)
 
     @property
     def sd(self) -> Floats:
@@ -73,30 +78,18 @@ class Columns:
 
     def gram_block(self, index: Ints) -> Floats:
         """The Gram matrix of some columns, which the caller must not write to."""
-        if self.gram is not None:
-            return _block(self.gram, index)
-        recent, positions = self._gathered(index)
-        return _block(recent.full_gram(), positions)
+        return self.pool.gram(index) if self.gram is None else block(self.gram, index)
+
+    def holding(self, index: Ints) -> tuple[Design, Ints]:
+        """A design that includes some columns and is as narrow as is worth while, and where they are."""
+        return self.pool.holding(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self.design, index)
 
     def times(self, index: Ints, coefs: Floats) -> Floats:
         """Some columns times a matrix with one row for each of them."""
-        recent, positions = (
-            self._gathered(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self, index)
-        )
-        spread = np.zeros((coefs.shape[1], recent.p))
+        design, positions = self.holding(index)
+        spread = np.zeros((coefs.shape[1], design.shape[1]))
         spread[:, positions] = coefs.T
-        return fitted(recent.design, spread)
-
-    def _gathered(self, index: Ints) -> tuple[Columns, Ints]:
-        """Columns that include the given ones, and where those are. A set is usually followed by a subset."""
-        held, recent = self._recent
-        positions = np.minimum(np.searchsorted(held, index), len(held) - 1)
-        if recent is not None and len(held) and np.array_equal(held[positions], index):
-            return recent, positions
-        recent = Columns(self.design.take(index), self.root, self.sq_norms[index])
-        # Holding on to a large copy would cost more memory than it saves time.
-        self._recent = (index, recent) if self.n * len(index) <= _MAX_HELD_CELLS else (index, None)
-        return recent, np.arange(len(index))
+        return fitted(design, spread)
 
     def training(
         self, rows: Ints, gram: Floats | None = None, sums: Floats | None = None
@@ -124,12 +117,6 @@ class Columns:
         return np.where((sq_norms > _CONSTANT * self.sq_norms) & (self.sq_norms > 0), sq_norms, 0.0)
 
 
-def _block(gram: Floats, index: Ints) -> Floats:
-    if len(index) == len(gram) and np.array_equal(index, np.arange(len(index))):
-        return gram
-    return gram.take(index, axis=0).take(index, axis=1)
-
-
 class Regression:
     """‖y − Xb‖² for a weighted, centred response y."""
 
@@ -139,6 +126,7 @@ class Regression:
         self._xty: Any = None
         if xty is not None:
             self.remember_xty(xty)
+        self.last_refit: tuple[bytes | None, Floats] = None, np.empty(0)
         self._last_gradients: tuple[Any, Floats] = None, np.empty(0)
 
     @property
@@ -171,22 +159,25 @@ class Regression:
     def rss(self, coefs: Floats) -> Floats:
         """‖y − Xb‖² for each row b of `coefs`."""
         return self.columns.design.map_rows(
-            lambda block, y: np.square(y[:, None] - fitted(block, coefs)).sum(axis=0), self.y
+            lambda rows, y: np.square(y[:, None] - fitted(rows, coefs)).sum(axis=0), self.y
         )
 
     def gradients(self, coefs: Floats, index: Ints | None = None) -> Floats:
         """X'(y − Xb), one row for each row b of `coefs`, which may hold only the columns `index`."""
         nonzero = np.flatnonzero(coefs.any(axis=0))
         coefs, used = coefs[:, nonzero], nonzero if index is None else index[nonzero]
-        if self.columns.gram is not None:
-            return self.xty - coefs @ self.columns.gram[used]
         # A fit's last check is often the next fit's starting point.
         key = used.tobytes(), coefs.tobytes(), len(coefs)
-        if self._last_gradients[0] != key:
-            residuals = self.columns.times(used, -coefs.T)
-            residuals += self.y[:, None]
-            self._last_gradients = key, self.columns.design.rmatmul(residuals).T
-        return self._last_gradients[1]
+        last_key, gradients = self._last_gradients
+        if key != last_key:
+            if self.columns.gram is not None:
+                gradients = self.xty - coefs @ self.columns.gram[used]
+            else:
+                residuals = self.columns.times(used, -coefs.T)
+                residuals += self.y[:, None]
+                gradients = self.columns.design.rmatmul(residuals).T
+            self._last_gradients = key, gradients
+        return gradients
 
 
 def fitted(design: Design, coefs: Floats) -> Floats:
@@ -199,12 +190,12 @@ def fitted(design: Design, coefs: Floats) -> Floats:
 
 def fill_xty(regressions: list[Regression], *, gram: bool = False) -> None:
     """Compute X'y for regressions on the same columns in one pass, and with `gram` X'X in that pass too."""
-    columns, missing = regressions[0].columns, [each for each in regressions if each._xty is None]
+    columns, missing = regressions[0].columns, [each for each in dict.fromkeys(regressions) if each._xty is None]
     if missing:
         responses = np.column_stack([each.y for each in missing])
         if gram and columns.gram is None:
             columns.gram, products = columns.design.map_rows(
-                lambda block, y: (block.gram(), block.rmatmul(y)), responses
+                lambda rows, y: (rows.gram(), rows.rmatmul(y)), responses
             )
         else:
             products = columns.design.rmatmul(responses)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -173,18 +174,26 @@ class Plugin(Rule):
         ]
         generator = context.generator() if self.bound == "simulated" and self.level is None else None
         while running := [iteration for iteration in iterations if iteration.fit is None]:
-            residuals = np.column_stack([iteration.regression.y for iteration in running])
-            models = np.array([iteration.model for iteration in running])
+            # Iterations that differ only in columns that none has used yet are at the same point.
+            points = defaultdict(list)
+            for iteration in running:
+                points[iteration.regression, iteration.model.tobytes()].append(iteration)
+            models = np.array([twins[0].model for twins in points.values()])
             used = np.flatnonzero(models.any(axis=0))
-            residuals -= columns.times(used, models[:, used].T)
+            residuals = columns.times(used, -models[:, used].T)
+            for residual, (regression, _) in zip(residuals.T, points, strict=True):
+                residual += regression.y
             loadings = self.loadings(columns, residuals, context)
-            for iteration, residual, psi in zip(running, residuals.T, loadings.T, strict=True):
-                level = self.formula_level(columns.n, int(iteration.penalised.sum()), context)
-                if generator is not None:
-                    level = self._simulated_level(
-                        columns, residual, psi, iteration.penalised, context, generator
-                    )
-                iteration.step(level, psi, float(residual @ residual))
+            for twins, residual, psi in zip(points.values(), residuals.T, loadings.T, strict=True):
+                rss, guess = float(residual @ residual), None
+                for iteration in twins:
+                    level = self.formula_level(columns.n, int(iteration.penalised.sum()), context)
+                    if generator is not None:
+                        level = self._simulated_level(
+                            columns, residual, psi, iteration.penalised, context, generator
+                        )
+                    iteration.step(level, psi, rss, guess)
+                    guess = iteration.coefs
         return [iteration.fit for iteration in iterations if iteration.fit is not None]
 
     def _simulated_level(
@@ -235,8 +244,8 @@ class _Iteration:
             self.regression, np.union1d(best, np.flatnonzero((self.factors == 0) & live))
         )
 
-    def step(self, level: float, psi: Floats, rss: float) -> None:
-        """Fit the lasso with new loadings, and set `fit` if the iteration is over."""
+    def step(self, level: float, psi: Floats, rss: float, guess: Floats | None) -> None:
+        """Fit the lasso with new loadings, trying `guess` first, and set `fit` if the iteration is over."""
         rule, regression = self.rule, self.regression
         if self.square_root:
             # Its objective divides by the noise level itself, so the loadings leave that out.
@@ -251,7 +260,9 @@ class _Iteration:
             return
         level *= 1.0 if self.history else rule.first_pass
         solve = sqrt_lasso.solve if self.square_root else lasso.solve
-        self.coefs = solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
+        if guess is None or self.square_root or not lasso.is_optimal(regression, level * loadings, guess):
+            guess = solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
+        self.coefs = guess
         support = np.flatnonzero(np.abs(self.coefs) > rule.cutoff)
         final, cycled = self._ending(support)
         if final is None:
