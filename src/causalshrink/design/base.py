@@ -133,6 +133,14 @@ class Design(ABC):
     def row_gram(self, factors: Floats) -> Floats:
         """X diag(factors)² X', the n × n Gram matrix of the rows."""
 
+    def weighted_sums(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """`rmatmul(vectors)` and `weighted_squares(weights)` in one pass, for two n × k matrices."""
+        return self.map_rows(
+            lambda block, first, second: (block.rmatmul(first), block.weighted_squares(second)),
+            vectors,
+            weights,
+        )
+
     def row_squares(self, coefs: Floats) -> Floats:
         """Each row's sum of squares in X @ coefs; leverages, if those columns are orthonormal."""
         return self.map_rows(lambda block: block.row_squares(coefs), combine=stacked)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints, Matrix
 from causalshrink.design.base import Design
@@ -15,39 +16,52 @@ from causalshrink.runtime import check_size, kernel
 
 # Implicit centring loses about this factor of precision in a Gram matrix when mean² / variance is as large.
 _MAX_CANCELLATION = 1e3
+# With more vectors than this, BLAS is faster than one fused loop.
+_MAX_FUSED = 6
 _VECTORISE = {"reassoc", "contract"}
+
+
+@register_jitable
+def _four(weights: Floats, a: int, b: int, c: int, d: int) -> tuple[float, float, float, float]:
+    return weights[a], weights[b] * (b > a), weights[c] * (c > b), weights[d] * (d > c)
 
 
 @kernel(fastmath=_VECTORISE)
 def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
-    # Four rows at a time, or storing the sums would cost more than reading the rows. A short last
+    # Four rows and two sets of weights at a time keep the arithmetic ahead of memory. A short last
     # batch repeats a row with no weight.
-    last = len(values) - 1
+    last, sums = len(values) - 1, np.zeros((len(weights), 4, len(shift)))
     for a in range(0, len(values), 4):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         row_a, row_b, row_c, row_d = values[a], values[b], values[c], values[d]
         left_a, left_b, left_c, left_d = left[a], left[b], left[c], left[d]
         for k in range(len(weights)):
-            weight, sums, squares = weights[k], out[0, k], out[1, k]
-            wa, wb, wc, wd = weight[a], weight[b] * (b > a), weight[c] * (c > b), weight[d] * (d > c)
+            s, t = _four(weights[k, 0], a, b, c, d), _four(weights[k, 1], a, b, c, d)
+            u, v = _four(weights[k, 2], a, b, c, d), _four(weights[k, 3], a, b, c, d)
+            s_sums, t_sums, u_sums, v_sums = sums[k, 0], sums[k, 1], sums[k, 2], sums[k, 3]
             for j in range(len(shift)):
-                va, vb = row_a[j] - left_a * shift[j], row_b[j] - left_b * shift[j]
-                vc, vd = row_c[j] - left_c * shift[j], row_d[j] - left_d * shift[j]
-                sums[j] += wa * va + wb * vb + wc * vc + wd * vd
-                squares[j] += wa * va * va + wb * vb * vb + wc * vc * vc + wd * vd * vd
+                xa, xb = row_a[j] - left_a * shift[j], row_b[j] - left_b * shift[j]
+                xc, xd = row_c[j] - left_c * shift[j], row_d[j] - left_d * shift[j]
+                s_sums[j] += s[0] * xa + s[1] * xb + s[2] * xc + s[3] * xd
+                u_sums[j] += u[0] * xa + u[1] * xb + u[2] * xc + u[3] * xd
+                xa, xb, xc, xd = xa * xa, xb * xb, xc * xc, xd * xd
+                t_sums[j] += t[0] * xa + t[1] * xb + t[2] * xc + t[3] * xd
+                v_sums[j] += v[0] * xa + v[1] * xb + v[2] * xc + v[3] * xd
+    for cell in range(sums.size):
+        out.flat[cell] = sums.flat[cell]
 
 
 @kernel(fastmath=_VECTORISE)
 def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
-    for j in range(columns.shape[0]):
+    for j in range(len(columns)):
         column, centre = columns[j], shift[j]
-        for k in range(weights.shape[0]):
-            weight, sums, squares = weights[k], 0.0, 0.0
+        for k in range(len(weights)):
+            linear, quadratic, sums, squares = weights[k, 0], weights[k, 1], 0.0, 0.0
             for i in range(len(column)):
                 value = column[i] - left[i] * centre
-                sums += weight[i] * value
-                squares += weight[i] * value * value
-            out[0, k, j], out[1, k, j] = sums, squares
+                sums += linear[i] * value
+                squares += quadratic[i] * value * value
+            out[k, 0, j], out[k, 1, j] = sums, squares
 
 
 @kernel()
@@ -86,33 +100,41 @@ class DenseDesign(LocalDesign):
         self.gather_cost = 16.0 if values.flags.c_contiguous else 3.0
         self._centred = False  # Whether the columns are known to be orthogonal to `left`.
 
-    def _shifted_sums(self, left: Floats, shift: Floats, weights: Floats) -> Floats:
-        """Weighted sums and sums of squares of values − left shift', in one pass: 2 × k × p."""
-        count = weights.shape[1]
-        pairs = np.zeros((count + count % 2, len(weights)))
-        pairs[:count] = weights.T
-        by_row = self.values.flags.c_contiguous
-        arrays = (self.values if by_row else self.values.T, left, shift, pairs)
-        out = np.zeros((2, len(pairs), self.shape[1]))
-        add_up = _sum_by_row if by_row else _sum_by_column
-        add_up(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
-        return out[:, :count]
+    def _shifted_sums(
+        self, left: Floats, shift: Floats, vectors: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """`weighted_sums` of values − left shift'."""
+        (n, p), k, by_row = self.shape, weights.shape[1], self.values.flags.c_contiguous
+        paired = np.zeros((k + k % 2 * by_row, 2, n))
+        paired[:k, 0], paired[:k, 1] = vectors.T, weights.T
+        out = np.empty((len(paired), 2, p))
+        shared = [read_only(np.ascontiguousarray(vector)) for vector in (left, shift)]
+        if by_row:
+            _sum_by_row(read_only(self.values), *shared, paired.reshape(len(paired) // 2, 4, n), out)
+        else:
+            _sum_by_column(read_only(self.values.T), *shared, paired, out)
+        return out[:k, 0].T, out[:k, 1].T
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
         """Means and centred sums of squares of the stored columns; not finite if an entry is not."""
-        ones = np.ones(self.shape[0])
+        ones = np.ones((self.shape[0], 1))
         # Shifting by a row of the data keeps a large mean from swamping the spread.
         first = self.values[0] if self.shape[0] else np.zeros(self.shape[1])
-        sums, squares = self._shifted_sums(ones, first, ones[:, None])[:, 0]
+        sums, squares = (each[:, 0] for each in self._shifted_sums(ones[:, 0], first, ones, ones))
         with np.errstate(invalid="ignore", over="ignore"):
             offset = sums / max(self.shape[0], 1)
             return first + offset, np.maximum(squares - sums * offset, 0)
 
     def weighted_squares(self, weights: Floats) -> Floats:
-        if weights.shape[1] > 4:
+        if weights.shape[1] > _MAX_FUSED:
             return sum(np.square(block).T @ weights[rows] for rows, block in self.chunks())  # type: ignore[return-value]
-        return self._shifted_sums(*self._direction(), weights)[1].T
+        return self.weighted_sums(weights, weights)[1]
+
+    def weighted_sums(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        if weights.shape[1] > _MAX_FUSED:
+            return super().weighted_sums(vectors, weights)
+        return self._shifted_sums(*self._direction(), vectors, weights)
 
     def group_squares(self, vectors: Floats, groups: Factor) -> Floats:
         n, p = self.shape

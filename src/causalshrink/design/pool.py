@@ -31,7 +31,7 @@ class _Taken:
 
     def find(self, index: Ints) -> tuple[Ints, Mask]:
         """Where these columns are, and which of them are here at all."""
-        positions = np.minimum(np.searchsorted(self.index, index), len(self.index) - 1)
+        positions = self.index[:-1].searchsorted(index)
         return positions, self.index[positions] == index
 
 
@@ -72,20 +72,24 @@ class Pool:
         design = self._design
         if not isinstance(design, DenseDesign) or design.gather_cost < 4 or not self._recent:
             return design.take(index)
-        out, missing = np.empty((len(index), design.shape[0])), np.arange(len(index))
+        # Columns of a row-major array are many times dearer to collect than to copy.
+        nearest, positions, found = _nearest(self._recent, index)
+        out, missing = nearest.design.to_dense().T.take(positions, axis=0), np.flatnonzero(~found)
         for taken in self._recent:
             positions, found = taken.find(index[missing])
-            out[missing[found]] = taken.design.take(positions[found]).to_dense().T
-            missing = missing[~found]
+            out[missing[found]], missing = taken.design.to_dense().T[positions[found]], missing[~found]
         out[missing] = design.take(index[missing]).to_dense().T
         return DenseDesign(out.T, sq_norms=design.sq_norms[index])
+
+
+def _nearest(among: list[_Taken], index: Ints) -> tuple[_Taken, Ints, Mask]:
+    return max(((each, *each.find(index)) for each in among), key=lambda entry: np.count_nonzero(entry[2]))
 
 
 def _gram(taken: _Taken, known: list[_Taken]) -> Floats:
     """Start from the known Gram matrix that has the most of these columns, if it has most of them."""
     if known and isinstance(taken.design, DenseDesign):
-        nearest = max(known, key=lambda each: each.find(taken.index)[1].sum())
-        positions, found = nearest.find(taken.index)
+        nearest, positions, found = _nearest(known, taken.index)
         if nearest.gram is not None and 3 * found.sum() > 2 * len(found):
             gram, new = nearest.gram.take(positions, axis=0).take(positions, axis=1), np.flatnonzero(~found)
             gram[:, new] = products = taken.design.rmatmul(taken.design.take(new).to_dense())

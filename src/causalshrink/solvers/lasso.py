@@ -20,7 +20,7 @@ _MAX_ROUNDS = 20_000
 _BATCH = 14
 _MIN_ENTRANTS = 150
 _MAX_WHOLE_GRAM = 1500
-_MAX_FACTORED_SUPPORT = 500
+MAX_FACTORED_SUPPORT = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +162,7 @@ def solve_path(
 def _sweeps(regression: Regression, weights: Weights, tolerance: float, start: Floats) -> Sweeps | None:
     """The sparse solver, if the design has one. An exact fit on a small support needs the Gram solver."""
     columns = regression.columns
-    if columns.gram is not None or (tolerance == 0 and np.count_nonzero(start) < _MAX_FACTORED_SUPPORT):
+    if columns.gram is not None or (tolerance == 0 and np.count_nonzero(start) < MAX_FACTORED_SUPPORT):
         return None
     stored = columns.design.sparse_columns()
     return stored and Sweeps(regression, weights.l1, weights.l2, tolerance, stored)
@@ -173,13 +173,22 @@ def solve(regression: Regression, weights: Weights, level: float, start: Floats 
     return solve_path(regression, weights, np.array([level]), tolerance=0.0, start=start)[0]
 
 
-def is_optimal(regression: Regression, penalties: Floats, coefs: Floats) -> bool:
-    """Whether coefficients solve the lasso with these penalties on the columns, to rounding."""
-    gradient, used = 2 * regression.gradients(coefs[None])[0], coefs != 0
-    if not np.isfinite(penalties[used]).all():
-        return False
-    slack = np.abs(gradient[used] - np.sign(coefs[used]) * penalties[used])
-    return bool(np.all(slack <= 1e-10 * penalties[used]) and np.all((np.abs(gradient) <= penalties)[~used]))
+def guess(regression: Regression, weights: Weights, level: float, start: Floats) -> Floats:
+    """`solve` on the columns likely to matter, without the pass that would check the others."""
+    usable, coefs = (regression.columns.sq_norms > 0) & np.isfinite(weights.l1), np.zeros(len(start))
+    bounds, expected = np.where(usable, weights.l1 / 2, np.inf), regression.gradients(start[None])[0]
+    index = _working_set(expected, 0.7 * level, bounds, usable & (start != 0), 0)
+    coefs[index] = WorkingSet(regression, weights, 0.0).solve(index, np.array([level]), start)[0]
+    return coefs
+
+
+def is_optimal(regression: Regression, weights: Weights, level: float, coefs: Floats) -> bool:
+    """Whether coefficients solve a pure lasso, to rounding."""
+    gradient, bounds = 2 * regression.gradients(coefs[None])[0], level * weights.l1
+    used, excess = np.flatnonzero(coefs), np.abs(gradient) - bounds
+    excess[used] = np.abs(gradient[used] - np.copysign(bounds[used], coefs[used]))
+    holds = (excess <= 1e-10 * bounds) | (regression.columns.sq_norms == 0)
+    return bool(holds.all() and np.isfinite(bounds[used]).all())
 
 
 def largest_level(regression: Regression, weights: Weights) -> float:

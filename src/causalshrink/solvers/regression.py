@@ -82,7 +82,9 @@ class Columns:
 
     def holding(self, index: Ints) -> tuple[Design, Ints]:
         """A design that includes some columns and is as narrow as is worth while, and where they are."""
-        return self.pool.holding(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self.design, index)
+        return (
+            self.pool.holding(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self.design, index)
+        )
 
     def times(self, index: Ints, coefs: Floats) -> Floats:
         """Some columns times a matrix with one row for each of them."""
@@ -165,10 +167,11 @@ class Regression:
     def gradients(self, coefs: Floats, index: Ints | None = None) -> Floats:
         """X'(y − Xb), one row for each row b of `coefs`, which may hold only the columns `index`."""
         nonzero = np.flatnonzero(coefs.any(axis=0))
+        if not len(nonzero):
+            return np.tile(self.xty, (len(coefs), 1))
         coefs, used = coefs[:, nonzero], nonzero if index is None else index[nonzero]
         # A fit's last check is often the next fit's starting point.
-        key = used.tobytes(), coefs.tobytes(), len(coefs)
-        last_key, gradients = self._last_gradients
+        key, (last_key, gradients) = (used.tobytes(), coefs.tobytes()), self._last_gradients
         if key != last_key:
             if self.columns.gram is not None:
                 gradients = self.xty - coefs @ self.columns.gram[used]
@@ -178,6 +181,11 @@ class Regression:
                 gradients = self.columns.design.rmatmul(residuals).T
             self._last_gradients = key, gradients
         return gradients
+
+    def remember_gradient(self, coefs: Floats, gradient: Floats) -> None:
+        """Accept X'(y − Xb) from a pass that had other work to do as well."""
+        used = np.flatnonzero(coefs)
+        self._last_gradients = (used.tobytes(), coefs[used].tobytes()), gradient[None]
 
 
 def fitted(design: Design, coefs: Floats) -> Floats:
@@ -190,7 +198,10 @@ def fitted(design: Design, coefs: Floats) -> Floats:
 
 def fill_xty(regressions: list[Regression], *, gram: bool = False) -> None:
     """Compute X'y for regressions on the same columns in one pass, and with `gram` X'X in that pass too."""
-    columns, missing = regressions[0].columns, [each for each in dict.fromkeys(regressions) if each._xty is None]
+    columns, missing = (
+        regressions[0].columns,
+        [each for each in dict.fromkeys(regressions) if each._xty is None],
+    )
     if missing:
         responses = np.column_stack([each.y for each in missing])
         if gram and columns.gram is None:

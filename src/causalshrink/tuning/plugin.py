@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.arrays import Floats, Mask
 from causalshrink.design.factor import coarsest
 from causalshrink.errors import InputError, check_choice, check_count, check_number
-from causalshrink.solvers import lasso, sqrt_lasso
-from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
+from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
 from causalshrink.tuning.loadings import cluster_loadings, confined_columns, simulated_bound
+from causalshrink.tuning.plugin_iteration import Iteration, iterate
 from causalshrink.tuning.rule import Context, Fit, Rule
-
-# Residuals whose sum of squares is this share of the response's are rounding error.
-_EXACT_FIT = 1e-13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,8 +137,10 @@ class Plugin(Rule):
         bound = math.sqrt(-2 * math.log(share)) if self.bound == "log" else -special.ndtri(share)
         return self.level or 2 * self.c * math.sqrt(n) * bound
 
-    def loadings(self, columns: Columns, residuals: Floats, context: Context) -> Floats:
-        """ψ for each column of residuals, as a p × k matrix."""
+    def loadings(
+        self, columns: Columns, residuals: Floats, context: Context, by_row: Floats | None = None
+    ) -> Floats:
+        """ψ for each column of residuals, as a p × k matrix. `by_row` may give Σᵢ xᵢⱼ² eᵢ²."""
         design, n = columns.design, columns.n
         homoskedastic = np.outer(columns.sq_norms / n, np.mean(residuals**2, axis=0))
         if self.uses_clusters(context):
@@ -152,7 +150,7 @@ class Plugin(Rule):
             if self.confined != "cluster" and len(confined := confined_columns(columns, context.clusters)):
                 squares[confined] = design.take(confined).weighted_squares(residuals**2) / n
         elif self.robust:
-            squares = design.weighted_squares(residuals**2) / n
+            squares = (design.weighted_squares(residuals**2) if by_row is None else by_row) / n
             if self.center_scores:
                 squares -= (design.rmatmul(residuals) / n) ** 2
         else:
@@ -169,34 +167,12 @@ class Plugin(Rule):
         narrow = columns.p <= min(columns.design.cheap_gram_width * len(problems), MAX_GRAM_COLUMNS)
         fill_xty([regression for _, regression in problems], gram=narrow)
         iterations = [
-            _Iteration(self, regression, _factors(family, columns.p), isinstance(family, SqrtLassoFamily))
+            Iteration(self, regression, _factors(family, columns.p), isinstance(family, SqrtLassoFamily))
             for family, regression in problems
         ]
-        generator = context.generator() if self.bound == "simulated" and self.level is None else None
-        while running := [iteration for iteration in iterations if iteration.fit is None]:
-            # Iterations that differ only in columns that none has used yet are at the same point.
-            points = defaultdict(list)
-            for iteration in running:
-                points[iteration.regression, iteration.model.tobytes()].append(iteration)
-            models = np.array([twins[0].model for twins in points.values()])
-            used = np.flatnonzero(models.any(axis=0))
-            residuals = columns.times(used, -models[:, used].T)
-            for residual, (regression, _) in zip(residuals.T, points, strict=True):
-                residual += regression.y
-            loadings = self.loadings(columns, residuals, context)
-            for twins, residual, psi in zip(points.values(), residuals.T, loadings.T, strict=True):
-                rss, guess = float(residual @ residual), None
-                for iteration in twins:
-                    level = self.formula_level(columns.n, int(iteration.penalised.sum()), context)
-                    if generator is not None:
-                        level = self._simulated_level(
-                            columns, residual, psi, iteration.penalised, context, generator
-                        )
-                    iteration.step(level, psi, rss, guess)
-                    guess = iteration.coefs
-        return [iteration.fit for iteration in iterations if iteration.fit is not None]
+        return iterate(iterations, context)
 
-    def _simulated_level(
+    def simulated_level(
         self,
         columns: Columns,
         residual: Floats,
@@ -205,6 +181,7 @@ class Plugin(Rule):
         context: Context,
         generator: np.random.Generator,
     ) -> float:
+        """λ from the distribution of the largest score, given the columns and the residuals."""
         clusters = coarsest(context.clusters) if self.uses_clusters(context) else None
         if clusters is None and not self.robust:
             residual = np.full(columns.n, np.sqrt(np.mean(residual**2)))
@@ -219,73 +196,3 @@ def _factors(family: Family, p: int) -> Floats:
     if not family.standardize:
         raise InputError("penalty=Plugin() sets each column's scale by its loading; drop standardize=False.")
     return np.ones(p) if family.factors is None else family.factors
-
-
-@dataclass(eq=False)
-class _Iteration:
-    """One regression's progress. `model` holds the coefficients whose residuals give the next loadings."""
-
-    rule: Plugin
-    regression: Regression
-    factors: Floats
-    square_root: bool = False
-    fit: Fit | None = None
-    history: list[tuple[int, ...]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        columns = self.regression.columns
-        self.penalised = (self.factors > 0) & np.isfinite(self.factors)
-        self.coefs, self.spread = np.zeros(columns.p), np.inf
-        live = columns.sq_norms > 0
-        candidates = np.flatnonzero(self.penalised & live)
-        correlations = np.abs(self.regression.xty[candidates]) / np.sqrt(columns.sq_norms[candidates])
-        best = candidates[np.argsort(-correlations, kind="stable")[: min(self.rule.start, columns.n // 3)]]
-        self.model = least_squares(
-            self.regression, np.union1d(best, np.flatnonzero((self.factors == 0) & live))
-        )
-
-    def step(self, level: float, psi: Floats, rss: float, guess: Floats | None) -> None:
-        """Fit the lasso with new loadings, trying `guess` first, and set `fit` if the iteration is over."""
-        rule, regression = self.rule, self.regression
-        if self.square_root:
-            # Its objective divides by the noise level itself, so the loadings leave that out.
-            noise = math.sqrt(rss / regression.columns.n) or 1.0
-            level, psi = level / 2, np.maximum(regression.columns.sd, psi / noise)
-        loadings = np.where(np.isfinite(self.factors), psi, 1.0) * self.factors
-        if rss <= _EXACT_FIT * regression.yty:
-            needed = self.model**2 * regression.columns.sq_norms > _EXACT_FIT * regression.yty
-            self.fit = Fit(
-                level=level, coefs=self.model * needed, loadings=loadings, passes=len(self.history)
-            )
-            return
-        level *= 1.0 if self.history else rule.first_pass
-        solve = sqrt_lasso.solve if self.square_root else lasso.solve
-        if guess is None or self.square_root or not lasso.is_optimal(regression, level * loadings, guess):
-            guess = solve(regression, lasso.Weights.lasso(loadings), level, self.coefs)
-        self.coefs = guess
-        support = np.flatnonzero(np.abs(self.coefs) > rule.cutoff)
-        final, cycled = self._ending(support)
-        if final is None:
-            self.model = least_squares(regression, support) if rule.residuals == "post" else self.coefs
-            return
-        passes = len(self.history)
-        self.fit = Fit(
-            level=level, coefs=self.coefs, support=final, loadings=loadings, passes=passes, cycled=cycled
-        )
-
-    def _ending(self, support: Ints) -> tuple[Ints | None, bool]:
-        """The final set if this pass is the last, and whether the sets have cycled."""
-        rule, earlier, chosen = self.rule, self.history[:], tuple(support.tolist())
-        self.history.append(chosen)
-        if rule.residuals == "post":
-            settled = bool(earlier) and chosen == earlier[-1]
-            cycled = not settled and chosen in earlier
-        else:
-            regression, rows = self.regression, self.regression.columns.n - 1
-            before, self.spread = self.spread, math.sqrt(regression.rss(self.coefs[None])[0] / rows)
-            tolerance = rule.tolerance or 1e-8 * math.sqrt(regression.yty / rows)
-            settled, cycled = abs(self.spread - before) < tolerance, False
-        if cycled and rule.on_cycle == "union":
-            return np.array(sorted(set().union(*earlier[earlier.index(chosen) :]))), True
-        empty = rule.stop_when_empty and not self.penalised[support].any()
-        return (support if settled or empty or len(self.history) == rule.max_passes else None), cycled
