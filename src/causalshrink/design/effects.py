@@ -9,19 +9,23 @@ from scipy import sparse
 
 from causalshrink.arrays import Floats, Matrix
 from causalshrink.design.factor import Factor
-from causalshrink.design.local import CHUNK_CELLS, dense
+from causalshrink.design.local import CHUNK_CELLS, column_dots, dense
 from causalshrink.errors import ConvergenceError, listing
-from causalshrink.runtime import check_size
+from causalshrink.runtime import check_size, in_threads
 
 MAX_DIRECT_LEVELS = 1000
 """The effects other than the largest may have this many levels in all and still be solved directly."""
+
+MAX_STEPS = 300
+"""Conjugate gradients get this many steps, which cost about as much as one solve by `within`."""
 
 
 class Effects:
     """The span of several factors' weighted dummies.
 
     The largest factor is removed by group means. If the others are small, they follow from one
-    eigendecomposition, which also gives the exact rank and leverages. Otherwise `within` iterates.
+    eigendecomposition, which also gives the exact rank and leverages. Otherwise they follow from
+    conjugate gradients or, if few rows connect the levels and those are slow, from `within`.
     """
 
     def __init__(self, factors: Sequence[Factor], root: Floats) -> None:
@@ -29,6 +33,7 @@ class Effects:
         self.root = root
         self.direct = sum(factor.levels for factor in self.factors[1:]) <= MAX_DIRECT_LEVELS
         self._main = self._unit_dummies(self.factors[0])
+        self._well_connected = True
 
     def _unit_dummies(self, factor: Factor) -> Matrix:
         return factor.dummies(self.root / np.sqrt(factor.sums(self.root**2))[factor.codes])
@@ -43,9 +48,13 @@ class Effects:
         return (self._main.T @ self._rest).tocsr()
 
     @cached_property
+    def _rest_gram(self) -> Matrix:
+        return self._rest.T @ self._rest
+
+    @cached_property
     def _whitener(self) -> Floats:
         """T such that (rest − main @ overlap) @ T is an orthonormal basis of what the rest add."""
-        schur = dense(self._rest.T @ self._rest - self._overlap.T @ self._overlap)
+        schur = dense(self._rest_gram - self._overlap.T @ self._overlap)
         values, vectors = np.linalg.eigh(schur)
         return vectors[:, values > 1e-11] / np.sqrt(values[values > 1e-11])
 
@@ -78,6 +87,41 @@ class Effects:
         """Remove the effects from weighted columns."""
         if self.direct:
             return columns - self.dummies @ self.coefficients(self.dummies.T @ columns)
+        if self._well_connected:
+            residuals = np.empty(columns.shape, order="F")
+            pairs = list(zip(columns.T, residuals.T, strict=True))
+            # The first column builds what the threads share, and shows whether the rest are worth trying.
+            if all(map(self._iterate, pairs[:1])) and all(in_threads(self._iterate, pairs[1:])):
+                return residuals
+            self._well_connected = False
+        return self._by_within(columns)
+
+    @cached_property
+    def _schur(self) -> tuple[Any, Matrix]:
+        """The Gram matrix of what the rest add to the largest factor, and its diagonal's inverse."""
+        from scipy.sparse.linalg import aslinearoperator
+
+        overlap = aslinearoperator(self._overlap)
+        diagonal = 1 - column_dots(self._overlap, self._overlap)
+        # A level that the largest factor spans has only rounding error there, which must not be magnified.
+        inverse = sparse.diags_array(1 / np.maximum(diagonal, 1e-4))
+        return aslinearoperator(self._rest_gram) - overlap.T @ overlap, inverse
+
+    def _iterate(self, pair: tuple[Floats, Floats]) -> bool:
+        """Write one column's residuals beside it, and say whether conjugate gradients converged."""
+        from scipy.sparse.linalg import cg
+
+        (column, out), (schur, inverse) = pair, self._schur
+        main = self._main.T @ column
+        sums = self._rest.T @ column - self._overlap.T @ main
+        # The fit's error is the gradient over the root of an eigenvalue, and a weak link makes one small.
+        tolerance = 1e-13 * np.linalg.norm(column)
+        rest, failed = cg(schur, sums, rtol=0, atol=tolerance, maxiter=MAX_STEPS, M=inverse)
+        np.subtract(column, self._main @ (main - self._overlap @ rest), out=out)
+        out -= self._rest @ rest
+        return not failed
+
+    def _by_within(self, columns: Floats) -> Floats:
         import within
 
         options = within.LsmrOptions(tol=1e-10, maxiter=20_000)
