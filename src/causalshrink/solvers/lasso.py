@@ -95,10 +95,10 @@ class SharedGram:
         return out
 
 
-def not_converged(level: float) -> ConvergenceError:
+def not_converged(level: float, model: str = "lasso") -> ConvergenceError:
     """The error for a fit whose optimality conditions could not be met."""
     return ConvergenceError(
-        f"The lasso did not reach its optimum at penalty {level:.4g}: the columns are too nearly "
+        f"The {model} did not reach its optimum at penalty {level:.4g}: the columns are too nearly "
         "collinear for so small a penalty. Raise the penalty or drop near-duplicate columns."
     )
 

@@ -1,8 +1,9 @@
 """The penalised logit: minimise deviance + λ Σ (l1ⱼ |bⱼ| + l2ⱼ bⱼ²), with a free intercept.
 
-The method is proximal Newton. Each step is a weighted lasso, and a line search makes it a descent.
-Neighbouring levels take their steps together and share one Hessian, which is renewed when progress
-slows. A level is solved only when the logit's own optimality conditions hold.
+Coordinate descent comes near the solutions where it is cheap, and proximal Newton does the rest. Each
+step is a weighted lasso, and a line search makes it a descent. Neighbouring levels take their steps
+together and share one Hessian, which is renewed when progress slows. A level is solved only when the
+logit's own optimality conditions hold.
 
 The response is a `Regression` on a 0/1 variable, which centring leaves positive where it was 1.
 """
@@ -19,33 +20,36 @@ from causalshrink.design.base import Design
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import lasso, screening
-from causalshrink.solvers.logit_sweeps import LogitSweeps
+from causalshrink.solvers.logit_sweeps import LogitSweeps, worth_sweeping
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_STEPS = 500
 _ROUNDING = 1e-11
 _MAX_GRAM_WIDTH = 700
-_MAX_UNSWEPT_CELLS = 2e5
+_NEWTON_BATCH = 10
 
 
 @dataclass(frozen=True, eq=False)
 class _Points:
-    """Trial solutions, one row a level. `misfit` is each observation's probability of the other class."""
+    """Trial solutions, one row a level. `residuals` are root × (y − p)."""
 
     intercepts: Floats
     coefs: Floats
-    misfit: Floats
+    residuals: Floats
     objective: Floats
 
     def __getitem__(self, rows: Mask) -> _Points:
         return self if rows.all() else _Points(*(values[rows] for values in vars(self).values()))
 
+    def __setitem__(self, rows: Ints, points: _Points) -> None:
+        for values, new in zip(vars(self).values(), vars(points).values(), strict=True):
+            values[rows] = new
+
 
 class _Curvature:
     """The deviance's quadratic model on some columns, with the intercept profiled out."""
 
-    def __init__(self, design: Design, root: Floats, misfit: Floats, weights: lasso.Weights) -> None:
-        variance = misfit * (1 - misfit)
+    def __init__(self, design: Design, root: Floats, variance: Floats, weights: lasso.Weights) -> None:
         # Separated rows have no curvature left, and would make the Hessian singular.
         self.spread = np.sqrt(np.maximum(variance, 1e-11 * variance.max() + 1e-30))
         self.weights, scaled_root = weights, self.spread * root
@@ -63,12 +67,18 @@ class _Curvature:
         self.solver = lasso.SharedGram(gram, weights, self.mass**0.5)
 
     def minimise(
-        self, coefs: Floats, residuals: Floats, gradients: Floats, levels: Floats, tolerances: Floats
+        self,
+        coefs: Floats,
+        residuals: Floats,
+        scale: Floats,
+        gradients: Floats,
+        levels: Floats,
+        tolerances: Floats,
     ) -> Floats:
-        """The model's minimisers, given the residuals and the profiled gradients at `coefs`."""
+        """The model's minimisers, given `coefs`, their residuals, and the gradients over `scale`."""
         if self.solver is None:
             out, root = np.empty_like(coefs), self.columns.root
-            responses = self.columns.design.matmul(coefs.T).T + residuals / self.spread
+            responses = self.columns.design.matmul(coefs.T).T + residuals / np.outer(scale, self.spread)
             for k, response in enumerate(responses):
                 regression = Regression(self.columns, response - root * (root @ response) / self.mass)
                 out[k] = lasso.solve_path(
@@ -88,8 +98,6 @@ class _Curvature:
 class Logit:
     """One penalised logit, as a `screening.Problem`."""
 
-    batch = 10
-
     def __init__(self, regression: Regression, weights: lasso.Weights) -> None:
         self.columns, self.weights = regression.columns, weights
         self.usable = (self.columns.sq_norms > 0) & np.isfinite(weights.l1)
@@ -101,6 +109,10 @@ class Logit:
         self._index: Ints = np.array([-1])
         self._model: _Curvature | None = None
         self._sweeps: LogitSweeps | None = None
+        self._stalled = False
+        # Checking many levels together is quicker, unless their residuals outgrow the cache.
+        whole = self.usable.sum() <= screening.ALL_AT_ONCE and self.columns.n <= 2000
+        self.batch = 50 if whole else _NEWTON_BATCH
         free = np.flatnonzero(self.usable & (weights.l1 == 0))
         if 0 < len(free) < self.usable.sum():
             self.solve(free, np.zeros(1), np.zeros((1, len(free))), np.zeros(1))
@@ -130,70 +142,89 @@ class Logit:
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         self._restrict(index)
-        last = next(reversed(self._intercepts.values()), self._null)
-        intercepts = np.full(len(levels), last)
-        if self._sweeps is not None and levels.all():
-            # A violation met in a sweep is corrected there, and later updates bring back only part of it.
-            self._sweeps.improve(intercepts, starts, levels, 0.6 * tolerances)
-        points = self._evaluate(intercepts, starts, levels)
-        out, self._residuals = np.empty_like(starts), np.empty((len(levels), self.columns.n))
-        pending, before = np.arange(len(levels)), np.full(len(levels), np.inf)
-        # A Hessian costs more the wider it is, so a wide one is put up with for longer.
-        slow = 0.2 if len(index) < 200 else 0.5
-        for _ in range(_MAX_STEPS):
-            checkpoint()
-            residuals = points.misfit * (self._signs * self.columns.root)
-            gradients, sums = self._design.rmatmul(residuals.T).T, residuals @ self.columns.root
-            excess = self._excess(points.coefs, gradients, sums, levels[pending], tolerances[pending])
-            solved = excess <= 1
-            out[pending[solved]], self._residuals[pending[solved]] = points.coefs[solved], residuals[solved]
-            self._intercepts.update(zip(levels[pending[solved]], points.intercepts[solved], strict=True))
-            if solved.all():
-                return out
-            left = ~solved
-            points, pending, excess = points[left], pending[left], excess[left]
-            progress, before = excess / before[left], excess
-            if self._model is None or progress.max() > slow:
-                centre = np.argmax(progress) if progress.any() else len(pending) // 2
-                self._model = _Curvature(
-                    self._design, self.columns.root, points.misfit[centre], self._weights
-                )
-            rough = tolerances[pending] * np.clip(excess / 30, 0.3, 100)
-            scores = residuals[left], gradients[left], sums[left]
-            points = self._step(self._model, points, *scores, levels[pending], rough)
-        raise ConvergenceError(
-            f"The logit did not reach its optimum at penalty {levels[pending[0]]:.4g}: the columns are too "
-            "nearly collinear for so small a penalty. Raise the penalty or drop near-duplicate columns."
-        )
+        intercepts = np.full(len(levels), next(reversed(self._intercepts.values()), self._null))
+        near = self._sweep(intercepts, starts, levels, tolerances)
+        some = slice(near or _NEWTON_BATCH)
+        levels, tolerances = levels[some], tolerances[some]
+        points = self._evaluate(intercepts[some], starts[some], levels)
+        gradients, excess = self._check(points, levels, tolerances)
+        if near and tolerances.all() and excess.max() > 1:
+            # These only just missed, so a few more sweeps spare a Hessian.
+            for k in np.flatnonzero(excess > 1):
+                one = slice(k, k + 1)
+                self._sweep(intercepts[one], starts[one], levels[one], tolerances[one] / 3)
+            points = self._evaluate(intercepts[some], starts[some], levels)
+            gradients, excess = self._check(points, levels, tolerances)
+        self._newton(points, gradients, excess, levels, tolerances)
+        self._intercepts.update(zip(levels.tolist(), points.intercepts.tolist(), strict=True))
+        self._residuals = points.residuals
+        return points.coefs
 
     def _restrict(self, index: Ints) -> None:
         if not np.array_equal(index, self._index):
-            self._index, self._design, self._model = index, self.columns.design.take(index), None
+            self._index, self._design = index, self.columns.design.take(index)
             self._weights = lasso.Weights(self.weights.l1[index], self.weights.l2[index])
-            self._norms, self._sweeps = np.sqrt(self.columns.sq_norms[index]), None
-            stored = (
-                self._design.sparse_columns() if len(index) * self.columns.n > _MAX_UNSWEPT_CELLS else None
+            self._norms, self._model, self._sweeps = np.sqrt(self.columns.sq_norms[index]), None, None
+
+    def _sweep(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
+        """Bring the first few starts near their solutions, in place, if that is cheap. Returns how many."""
+        if self._stalled or not levels.all() or not worth_sweeping(self._design):
+            return 0
+        if self._sweeps is None:
+            self._sweeps = LogitSweeps(
+                self._design, self._norms, self.columns.root, self._signs, self._weights
             )
-            if stored is not None and stored[1].shape[1] == 1:
-                # The one direction that is taken out implicitly can only be the intercept's.
-                values, left, right = stored
-                centres = right[0] * left[0, 0] / self.columns.root[0]
-                self._sweeps = LogitSweeps(values, centres, self.columns.root, self._signs, self._weights)
+        # A violation met in a sweep is corrected there, and later updates bring back only part of it.
+        near = self._sweeps.improve(intercepts, starts, levels, np.maximum(0.8 * tolerances, 1e-4))
+        # Columns too collinear to sweep at one level are so at the next, but a wide Hessian is worse still.
+        self._stalled = near < len(levels) and len(self._index) <= _MAX_GRAM_WIDTH
+        return near
+
+    def _newton(
+        self, result: _Points, gradients: Floats, excess: Floats, levels: Floats, tolerances: Floats
+    ) -> None:
+        """Take steps at each level whose excess is above one, and write its solution into `result`."""
+        points, pending, before = result, np.arange(len(levels)), np.full(len(levels), np.inf)
+        # A Hessian costs more the wider it is, so a wide one is put up with for longer.
+        slow = 0.2 if len(self._index) < 200 else 0.5
+        for _ in range(_MAX_STEPS):
+            checkpoint()
+            left = ~(excess <= 1)
+            if points is not result:
+                result[pending[~left]] = points[~left]
+            if not left.any():
+                return
+            points, pending, excess = points[left], pending[left], excess[left]
+            progress, before = excess / before[left], excess
+            squares = np.abs(points.residuals)
+            squares *= self.columns.root - squares
+            if self._model is None or progress.max() > slow:
+                variance = squares[np.argmax(progress) if progress.any() else len(pending) // 2] / self._mass
+                self._model = _Curvature(self._design, self.columns.root, variance, self._weights)
+            rough = tolerances[pending] * np.clip(excess / 30, 0.3, 100)
+            points = self._step(
+                self._model, points, gradients[left], squares.sum(axis=1), levels[pending], rough
+            )
+            gradients, excess = self._check(points, levels[pending], tolerances[pending])
+        raise lasso.not_converged(levels[pending[0]], "logit")
 
     def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats) -> _Points:
-        margins = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
-        margins += intercepts[:, None]
-        margins *= self._signs
-        inverse = np.exp(np.minimum(margins, 500, out=margins))
-        inverse += 1
-        deviance = 2 * (np.log(inverse) - margins) @ self._mass
+        # One array holds the margins, the inverse probabilities of the other class, and the residuals in turn.
+        values = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
+        values += intercepts[:, None]
+        values *= self._signs
+        margins = np.minimum(values, 500, out=values) @ self._mass
+        np.exp(values, out=values)
+        values += 1
+        deviance = 2 * (np.log(values) @ self._mass - margins)
         penalty = np.abs(coefs) @ self._weights.l1 + np.square(coefs) @ self._weights.l2
-        return _Points(intercepts, coefs, np.reciprocal(inverse, out=inverse), deviance + levels * penalty)
+        np.divide(self._signs * self.columns.root, values, out=values)
+        return _Points(intercepts, coefs, values, deviance + levels * penalty)
 
-    def _excess(
-        self, coefs: Floats, gradients: Floats, sums: Floats, levels: Floats, tolerances: Floats
-    ) -> Floats:
-        """Each level's worst failure of an optimality condition, as a multiple of what is allowed."""
+    def _check(self, points: _Points, levels: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
+        """The gradients, and each level's worst optimality violation as a multiple of what is allowed."""
+        coefs, gradients = points.coefs, self._design.rmatmul(points.residuals.T).T
+        sums = points.residuals @ self.columns.root
         sizes = np.abs(coefs)
         bounds = levels[:, None] * (self._weights.l1 / 2 + self._weights.l2 * sizes)
         failures = np.abs(gradients - np.sign(coefs) * bounds) - bounds * (coefs == 0)
@@ -204,25 +235,24 @@ class Logit:
         rounding = _ROUNDING * (self._y_norm + sizes @ self._norms / 100)
         allowed = (tolerances[:, None] * bounds + rounding[:, None]) * self._norms
         of_intercept = np.abs(sums) / self.columns.mass**0.5 / (5 * tolerances * common + rounding)
-        return np.maximum(np.max(failures / allowed, axis=1, initial=0.0), of_intercept)
+        return gradients, np.maximum(np.max(failures / allowed, axis=1, initial=0.0), of_intercept)
 
     def _step(
         self,
         model: _Curvature,
         points: _Points,
-        residuals: Floats,
         gradients: Floats,
-        sums: Floats,
+        masses: Floats,
         levels: Floats,
         tolerances: Floats,
     ) -> _Points:
         """A Newton step for each level, halved until it lowers the objective."""
-        # The shared Hessian is scaled to each level's own total curvature.
-        scale = np.clip((points.misfit * (1 - points.misfit)) @ self._mass / model.mass, 0.1, 10)
+        # The shared Hessian is scaled to each level's own total curvature, `masses`.
+        scale, sums = np.clip(masses / model.mass, 0.1, 10), points.residuals @ self.columns.root
         profiled = (gradients - np.outer(sums, model.means)) / scale[:, None]
         coefs = points.coefs
         if coefs.size:
-            coefs = model.minimise(coefs, residuals / scale[:, None], profiled, levels / scale, tolerances)
+            coefs = model.minimise(coefs, points.residuals, scale, profiled, levels / scale, tolerances)
         intercepts = points.intercepts + sums / (scale * model.mass) - (coefs - points.coefs) @ model.means
         for _ in range(200):
             trial = self._evaluate(intercepts, coefs, levels)

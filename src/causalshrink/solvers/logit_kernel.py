@@ -1,73 +1,159 @@
-"""Compiled coordinate descent for the penalised logit on sparse columns, where a Hessian costs too much.
+"""Compiled coordinate descent for the penalised logit, in single precision and with no line search.
 
-The log-odds are a constant plus Sb / root. Each sweep starts from the true residuals and moves the
-intercept with every column. There is no line search, so the caller must check what comes back.
+The caller must check what comes back. The log-odds are a constant plus Xb / root, and column j of X
+is row j of a dense array plus column j of a sparse matrix, one of which is empty. Each sweep starts
+from the true residuals and moves the intercept with every column.
 """
 
-from math import copysign, exp
+from math import copysign
+from typing import Any
 
 import numpy as np
+from numba import njit
+from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
 
-_kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_inner = register_jitable(**_OPTIONS)
+# Reassociation would turn sparse sums into vector gathers, which are slower than plain loads.
+_in_order = register_jitable(fastmath=False)
+
+Storage = tuple[Any, Ints, Any, Any]
+"""The dense array, and the pointers, rows and values of the sparse matrix."""
+
+# The rows of `obs`, which has a column an observation, and of `cols`. The caller fills the first two.
+ROOT, SIGN, ODDS, RESIDUAL, BEFORE, VARIANCE, OBS_ROWS = range(7)
+L1, L2, MEAN, CURVATURE, COLS_ROWS = range(5)
+
+# Correlated columns settle sooner if each step goes a little too far.
+_OVERSHOOT = 1.15
+# The rounding error of a slope, for a column of unit length.
+_NOISE = 3e-6
 
 
-@_kernel
-def linearise(
-    odds: Floats, signs: Floats, root: Floats, state: Floats, before: Floats
-) -> tuple[float, float]:
-    """Put each row's weighted residual and variance in `state`, and a copy of the residual in `before`.
+@_inner
+def _exp(x: float) -> float:
+    """eˣ to seven digits, from a series and repeated squaring. Unlike the library's, it vectorises."""
+    x = min(max(x, -30.0), 30.0) / 64
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))))))
+    for _ in range(6):
+        power *= power
+    return power
 
-    Returns the intercept's score and curvature.
-    """
-    score = mass = 0.0
-    for i in range(len(odds)):
-        misfit = 1 / (1 + exp(signs[i] * odds[i]))
-        state[i, 0] = before[i] = signs[i] * root[i] * misfit
-        state[i, 1] = max(misfit * (1 - misfit), 1e-6)
-        score, mass = score + root[i] * state[i, 0], mass + root[i] ** 2 * state[i, 1]
+
+@_in_order
+def _sparse_dot(storage: Storage, j: int, vector: Any) -> float:
+    _, pointers, rows, values = storage
+    even = odd = np.float32(0)
+    k, stop, one = np.uint64(pointers[j]), np.uint64(pointers[j + 1]), np.uint64(1)
+    while k + one < stop:
+        even += values[k] * vector[rows[k]]
+        odd += values[k + one] * vector[rows[k + one]]
+        k += one + one
+    return even + odd + (values[k] * vector[rows[k]] if k < stop else 0)
+
+
+@_inner
+def _linearise(obs: Any) -> tuple[float, float]:
+    """Find each row's residual and variance. Returns the intercept's score and curvature."""
+    root, signs, odds, residual, variance = obs[ROOT], obs[SIGN], obs[ODDS], obs[RESIDUAL], obs[VARIANCE]
+    for i in range(len(root)):
+        variance[i] = 1 / (1 + _exp(signs[i] * odds[i]))
+    for i in range(len(root)):
+        residual[i] = signs[i] * root[i] * variance[i]
+        variance[i] = max(variance[i] - variance[i] * variance[i], np.float32(1e-6))
+    score, mass, before = 0.0, 0.0, obs[BEFORE]
+    for i in range(len(root)):
+        before[i] = residual[i]
+        score += root[i] * residual[i]
+        mass += root[i] * root[i] * variance[i]
     return score, mass
 
 
-@_kernel
-def sweep(
-    pointers: Ints,
-    rows: Ints,
-    data: Floats,
-    root: Floats,
-    means: Floats,
-    curvature: Floats,
-    l1: Floats,
-    l2: Floats,
-    slack: Floats,
-    score: float,
-    mass: float,
-    state: Floats,
-    before: Floats,
-    beta: Floats,
-    odds: Floats,
-) -> tuple[float, float]:
-    """Update each column once. Returns the worst violation met, in units of `slack`, and the constant's step.
+@_inner
+def _measure(storage: Storage, obs: Any, cols: Floats, mass: float) -> None:
+    """Find the columns' variance-weighted means and sums of squares."""
+    (dense, pointers, rows, values), root, variance = storage, obs[ROOT], obs[VARIANCE]
+    for j in range(len(dense)):
+        total = squares = np.float32(0)
+        for i in range(dense.shape[1]):
+            total += dense[j, i] * variance[i] * root[i]
+            squares += dense[j, i] * variance[i] * dense[j, i]
+        for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+            total += values[k] * variance[rows[k]] * root[rows[k]]
+            squares += values[k] * variance[rows[k]] * values[k]
+        cols[MEAN, j], cols[CURVATURE, j] = total / mass, max(squares - total * total / mass, 1e-5 * squares)
 
-    `means` and `curvature` are the columns' variance-weighted means and sums of squares, and may be stale.
-    """
-    worst, constant = 0.0, score / mass
-    for j in range(len(beta)):
-        first, stop, slope = pointers[j], pointers[j + 1], -constant * mass * means[j]
-        for k in range(np.uint64(first), np.uint64(stop)):
-            slope += data[k] * state[rows[k], 0]
-        violation = abs(slope - l2[j] * beta[j] - copysign(l1[j], beta[j])) if beta[j] else abs(slope) - l1[j]
-        worst = max(worst, violation / slack[j])
-        if violation <= slack[j] / 8:
-            continue
-        pull = slope + curvature[j] * beta[j]
-        new = copysign(max(abs(pull) - l1[j], 0.0), pull) / (curvature[j] + l2[j])
-        step, beta[j] = new - beta[j], new
-        constant -= step * means[j]
-        for k in range(np.uint64(first), np.uint64(stop)):
-            state[rows[k], 0] -= step * data[k] * state[rows[k], 1]
+
+@_inner
+def _start(storage: Storage, obs: Any, point: Floats) -> None:
+    (dense, pointers, rows, values), odds, root = storage, obs[ODDS], obs[ROOT]
     for i in range(len(odds)):
-        odds[i] += constant + (before[i] - state[i, 0]) / (state[i, 1] * root[i])
-    return worst, constant
+        odds[i] = 0
+    for j in range(len(dense)):
+        beta = np.float32(point[j])
+        if beta:
+            for i in range(dense.shape[1]):
+                odds[i] += beta * dense[j, i]
+            for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+                odds[rows[k]] += beta * values[k]
+    constant = np.float32(point[-1])
+    for i in range(len(odds)):
+        odds[i] = constant + odds[i] / root[i]
+
+
+@njit(cache=True, nogil=True, **_OPTIONS)
+def settle(
+    storage: Storage,
+    obs: Any,
+    cols: Floats,
+    patience: int,
+    level: float,
+    tolerance: float,
+    measure: bool,
+    point: Floats,
+) -> bool:
+    """Sweep until no violation met exceeds `tolerance` times its penalty; returns whether that happened.
+
+    `point` holds the coefficients and then the constant. Unless told to `measure` the columns' curvature,
+    the first sweeps use that of the last call.
+    """
+    dense, pointers, rows, values = storage
+    root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
+    _start(storage, obs, point)
+    floor = 0.0
+    for j in range(len(dense)):
+        floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
+    for sweeps in range(1, patience + 1):
+        score, mass = _linearise(obs)
+        if (sweeps == 1 and measure) or sweeps % 12 == 0:
+            _measure(storage, obs, cols, mass)
+        settled, constant = True, score / mass
+        for j in range(len(dense)):
+            beta, l1, l2 = point[j], level * cols[L1, j], level * cols[L2, j]
+            product = np.float32(0)
+            for i in range(dense.shape[1]):
+                product += dense[j, i] * residual[i]
+            slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
+            violation = abs(slope - l2 * beta - copysign(l1, beta)) if beta else abs(slope) - l1
+            slack = tolerance * (l1 + l2 * abs(beta) if l1 else floor) + _NOISE
+            settled &= violation <= slack
+            if violation <= slack / 3:
+                continue
+            curvature = cols[CURVATURE, j] / _OVERSHOOT
+            pull = slope + curvature * beta
+            point[j] = copysign(max(abs(pull) - l1, 0.0), pull) / (curvature + l2)
+            step = np.float32(point[j] - beta)
+            constant -= step * cols[MEAN, j]
+            for i in range(dense.shape[1]):
+                residual[i] -= step * dense[j, i] * variance[i]
+            for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+                residual[rows[k]] -= step * values[k] * variance[rows[k]]
+        point[-1] += constant
+        if settled:
+            return True
+        for i in range(len(odds)):
+            odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
+    return False

@@ -1,55 +1,65 @@
-"""Good starting points for the penalised logit on many sparse columns, from coordinate descent."""
+"""Near solutions of the penalised logit from coordinate descent, where that is cheaper than Hessians."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from causalshrink.arrays import Floats, Matrix
+from causalshrink.arrays import Floats
+from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
 from causalshrink.solvers.screening import carried
 
-_PATIENCE = 40
+# Dense columns are swept while they fit in the cache, or are too many for their Hessian to be cheap.
+_CACHED_CELLS = 400_000
+# A vectorised loop is slow on whatever is left over after its last whole step of this many numbers.
+_STRIDE = 32
+
+
+def worth_sweeping(design: Design) -> bool:
+    """Whether `LogitSweeps` can take the design, and is likely to beat Newton's method on it."""
+    n, m = design.shape
+    if stored := design.sparse_columns():
+        # The one direction that is taken out implicitly can only be the intercept's.
+        return stored[1].shape[1] == 1
+    return n * m <= _CACHED_CELLS or n < 3 * m
 
 
 class LogitSweeps:
-    """The design is `values` − root `centres`', with `values` in CSC form."""
+    """The kernel's view of a centred design: columns of unit length, sparse ones without their centring."""
 
-    def __init__(
-        self, values: Matrix, centres: Floats, root: Floats, signs: Floats, weights: Weights
-    ) -> None:
-        self.values, self.centres, self.root, self.signs, self.weights = values, centres, root, signs, weights
-        self.storage = values.indptr.astype(np.int64), values.indices.astype(np.uint32), values.data.copy()
-        self.squares = type(values)((values.data**2, values.indices, values.indptr), shape=values.shape)
-        self.state = np.empty((len(root), 2)), np.empty(len(root))
+    def __init__(self, design: Design, norms: Floats, root: Floats, signs: Floats, weights: Weights) -> None:
+        n, m = design.shape
+        padded = n + -n % _STRIDE
+        if stored := design.sparse_columns():
+            values, left, right = stored
+            self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
+            entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
+        else:
+            self._centres, dense = np.zeros(m), np.zeros((m, padded), np.float32)
+            np.divide(design.to_dense().T, norms[:, None], out=dense[:, :n])
+            entries = np.zeros(m + 1), np.empty(0), np.empty(0)
+        self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
+        self._norms, self._cols = norms, np.empty((logit_kernel.COLS_ROWS, m))
+        self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
+        # The padding is rows of no weight to speak of.
+        self._obs = np.full((logit_kernel.OBS_ROWS, padded), 1e-10, np.float32)
+        self._obs[:2, :n] = root, signs
+        self._patience = 40 + m // 4
 
-    def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> None:
-        """Overwrite each level's start with a near solution, until a level is slow to settle."""
-        guesses, root = starts.copy(), self.root.copy()
-        constant = intercepts[0] - self.centres @ starts[0]
-        for k, level in enumerate(levels):
-            beta = carried(guesses, starts, k)
-            odds = constant + self.values @ beta / root
-            l1, l2 = level * self.weights.l1 / 2, level * self.weights.l2
-            for sweeps in range(_PATIENCE):
-                checkpoint()
-                score, mass = logit_kernel.linearise(odds, self.signs, root, *self.state)
-                if (k == 0 and sweeps == 0) or sweeps % 6 == 5:
-                    means, curvature = self._curvature(mass)
-                bounds = l1 + l2 * np.abs(beta)
-                slack = max(tolerances[k], 1e-9) * np.where(l1 > 0, bounds, bounds.max() / 20) + 1e-300
-                worst, step = logit_kernel.sweep(
-                    *self.storage, root, means, curvature, l1, l2, slack, score, mass, *self.state, beta, odds
-                )
-                constant += step
-                if worst <= 1:
-                    break
-            if worst > 1 or not np.isfinite(constant):
-                return
-            intercepts[k], starts[k] = constant + self.centres @ beta, beta
-
-    def _curvature(self, mass: float) -> tuple[Floats, Floats]:
-        variance = self.state[0][:, 1].copy()
-        means, squares = self.values.T @ (variance * self.root) / mass, self.squares.T @ variance
-        return means, np.maximum(squares - mass * means**2, 1e-12 * squares)
+    def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
+        """Overwrite each level's start with a near solution until one is slow to settle; returns how many."""
+        guesses = np.column_stack([starts * self._norms, intercepts - starts @ self._centres])
+        points, done = np.empty_like(guesses), 0
+        problem = self._storage, self._obs, self._cols, self._patience
+        for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
+            checkpoint()
+            if not logit_kernel.settle(
+                *problem, level, tolerance, done % 5 == 0, carried(guesses, points, done)
+            ):
+                break
+            done += 1
+        starts[:done] = points[:done, :-1] / self._norms
+        intercepts[:done] = points[:done, -1] + starts[:done] @ self._centres
+        return done

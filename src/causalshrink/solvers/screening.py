@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Protocol
 
 import numpy as np
+from numba import njit
 
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.runtime import checkpoint
@@ -38,7 +39,7 @@ class Problem(Protocol):
     first_entry: Floats
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
-        """The solutions on some columns, one row a level."""
+        """The solutions on some columns at the first few of the levels, or all of them; one row a level."""
 
     def entry_levels(self) -> Floats:
         """At each of the last solutions, the level below which a column that is out must come in.
@@ -67,7 +68,10 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
         batch = slice(done, max(_batch_end(levels, done, problem.batch), reached))
         index = _working_set(problem, expected, levels[batch][-1], required)
         starts = _starts(coefs, levels, batch, reached, index)
-        coefs[batch, index] = problem.solve(index, levels[batch], starts, tolerances[batch])
+        solved = problem.solve(index, levels[batch], starts, tolerances[batch])
+        batch = slice(done, done + len(solved))
+        coefs[batch] = 0
+        coefs[batch, index] = solved
         done = reached = batch.stop
         required = coefs[batch].any(axis=0) | np.isinf(problem.first_entry)
         if len(index) == problem.usable.sum():
@@ -86,16 +90,19 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
     return coefs if asked.all() else coefs[asked]
 
 
+@njit(cache=True)
 def carried(guesses: Floats, solved: Floats, k: int) -> Floats:
-    """Guess k of a batch, corrected by the errors of the guesses solved before it.
+    """Fill and return row k of `solved`: guess k of a batch, corrected by the errors of those before it.
 
     A guess is off by about as much as the last, plus the rate at which that was growing.
     """
-    if not k:
-        return guesses[0].copy()
     back = max(k - 2, 0)
-    guess = guesses[k] + 2 * (solved[k - 1] - guesses[k - 1]) - (solved[back] - guesses[back])
-    return guess * (solved[k - 1] != 0)
+    for j in range(solved.shape[1]):
+        solved[k, j] = guesses[k, j]
+        if k:
+            error = 2 * (solved[k - 1, j] - guesses[k - 1, j]) - (solved[back, j] - guesses[back, j])
+            solved[k, j] = guesses[k, j] + error if solved[k - 1, j] else 0.0
+    return solved[k]
 
 
 def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
@@ -133,7 +140,7 @@ def _strongest(entry: Floats, among: Mask, most: int) -> Ints:
 
 def _starts(coefs: Floats, levels: Floats, batch: slice, reached: int, index: Ints) -> Floats:
     """Earlier attempts where there are any, and beyond them the path's last direction."""
-    starts = coefs[batch, index]
+    starts = coefs[batch].take(index, axis=1)
     if reached:
         last, back = coefs[reached - 1, index], max(reached - 3, 0)
         fresh, gap = levels[reached : batch.stop], levels[back] - levels[reached - 1]
