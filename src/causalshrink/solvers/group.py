@@ -12,7 +12,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from causalshrink.arrays import Floats, Ints, Mask
-from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import check_size, checkpoint
 from causalshrink.solvers import group_kernel, lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
@@ -20,9 +19,7 @@ from causalshrink.solvers.group_layout import Layout
 from causalshrink.solvers.hierarchy import Hierarchical
 from causalshrink.solvers.regression import Columns, Regression
 
-_MEMORY = 5
 _MAX_ROUNDS = 20_000
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -120,9 +117,9 @@ class GroupProblem:
         if self._set is None or self._set.rough > rough or not np.array_equal(self._set.index, index[order]):
             self._set = _WorkingSet(self, index[order], rough=rough)
         scale = self._set.scale
-        guesses, solved = starts[:, order] * scale, np.empty_like(starts)
-        for k, level in enumerate(levels):
-            solved[k] = self._set.minimise(level, screening.carried(guesses, solved, k), tolerances[k])
+        guesses, solved = starts.take(order, axis=1) * scale, np.empty(starts.shape)
+        for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
+            self._set.minimise(level, screening.carried(guesses, solved, k), tolerance)
         self._last = np.zeros((len(levels), len(self.usable)))
         self._last[:, self._set.index] = solved / scale
         return self._last[:, index]
@@ -139,61 +136,37 @@ class _WorkingSet:
         present, first, self.sizes = np.unique(problem.groups[index], return_index=True, return_counts=True)
         self.edges = np.append(first, len(index))
         self.weights, self.l1 = problem.weights[present], problem.l1[present]
-        self.norms = np.sqrt(self.regression.columns.sq_norms[index]) / self.scale
-        self.storage, self.origin, self.left = problem.layout.of(index, self.scale, rough=rough)
+        storage, origin, implicit = problem.layout.of(index, self.scale, rough=rough)
         width = int(self.sizes.max(initial=0))
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
-        self.blocks, self.bounds = np.empty((len(index), width)), np.empty(len(present))
-        group_kernel.diagonal_blocks(
-            self.storage, np.zeros_like(self.origin), self.edges, self.blocks, self.bounds
+        blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
+        group_kernel.diagonal_blocks(storage, np.zeros_like(origin), self.edges, blocks, bounds)
+        groups = self.edges, blocks, bounds, self.weights, self.l1
+        self._problem = storage, origin, implicit, groups, self.regression.yty**0.5
+        self._round_cost = (
+            group_kernel.MEMORY * (storage[1].size / 2 + len(storage[4]) + 100 * len(index)) + 1
         )
-        self.lengths = np.sqrt(self.bounds)
-        self.shares = np.where(self.weights + self.l1 > 0, self.weights + self.l1, 0.1)
+        # A call to the kernel lasts no longer than one Newton step, or than Ctrl-C can wait.
+        self._rounds = int(min(_newton_cost(len(index)), 1e8) / self._round_cost) + 1
 
-    def minimise(self, level: float, u: Floats, tolerance: float) -> Floats:
-        """The solution at one level, starting from `u`, which is overwritten."""
-        state = self._state(u)
-        rounding = _ROUNDING * (self.regression.yty**0.5 + np.abs(u) @ self.norms)
-        slack = (tolerance * level) * self.shares + rounding * self.lengths
-        problem = self.storage, self.edges, self.blocks, self.bounds, self.weights, self.l1, slack, level
-        history, spent = np.empty((_MEMORY + 1, len(u))), 0.0
+    def minimise(self, level: float, u: Floats, tolerance: float) -> None:
+        """Overwrite the start `u` with the solution at one level."""
+        spent = 0.0
         for _ in range(_MAX_ROUNDS):
             checkpoint()
-            if group_kernel.sweeps(*problem, u, state, history):
-                return u
+            if group_kernel.descend(*self._problem, self._rounds, level, tolerance, u):
+                return
             # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
-            spent += _MEMORY * (self.storage[1].size / 2 + len(self.storage[4])) + 1e5
-            active = np.count_nonzero(u)
-            if 0 < active <= MAX_GRAM_COLUMNS and spent > active**3 / 20 + 60 * active**2 + 3e5:
-                u, spent = self._newton(level, u), 0.0
-                state = self._state(u)
-                continue
-            trial = _anderson(history)
-            trial_state = self._state(trial)
-            if self._objective(level, trial, trial_state) < self._objective(level, u, state):
-                u, state = trial, trial_state
-        raise ConvergenceError(
-            f"The group lasso did not reach its optimum at penalty {level:.4g}: the columns are too nearly "
-            "collinear for so small a penalty. Raise the penalty or drop near-duplicate columns."
-        )
-
-    def _state(self, u: Floats) -> Floats:
-        state = self.origin.copy()
-        group_kernel.shift(self.storage, state, u)
-        return state
+            spent, active = spent + self._rounds * self._round_cost, np.count_nonzero(u)
+            if 0 < active <= MAX_GRAM_COLUMNS and spent > _newton_cost(active):
+                u[:], spent = self._newton(level, u), 0.0
+        raise lasso.not_converged(level, "group lasso")
 
     def _group_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.edges[:-1])
 
     def _penalty(self, u: Floats) -> float:
         return float(self.weights @ np.sqrt(self._group_sums(u * u)) + self.l1 @ self._group_sums(np.abs(u)))
-
-    def _objective(self, level: float, u: Floats, state: Floats) -> float:
-        if self.left is None:
-            return level * self._penalty(u) - float(u @ (self.origin + state)) / 2
-        rank = self.left.shape[1]
-        residual = state[2 * rank :] + self.left @ state[:rank]
-        return level * self._penalty(u) + float(residual @ residual) / 2
 
     def _newton(self, level: float, u: Floats) -> Floats:
         """Damped Newton steps on the non-zero coefficients, for as long as each sends some to zero."""
@@ -234,6 +207,11 @@ class _WorkingSet:
         return u
 
 
+def _newton_cost(active: int) -> float:
+    """In entries swept."""
+    return active**3 / 20 + 60 * active**2 + 3e5
+
+
 def _bending(u: Floats, group: Ints, weights: Floats) -> Floats:
     """The Hessian of Σ_g w_g ‖u_g‖, given each entry's group and that group's weight."""
     lengths = np.sqrt(np.bincount(group, u * u))[group]
@@ -241,12 +219,3 @@ def _bending(u: Floats, group: Ints, weights: Floats) -> Floats:
     hessian = (group[:, None] == group) * np.outer(u / lengths, -u / lengths)
     hessian.flat[:: len(u) + 1] += 1
     return hessian * (weights / lengths)
-
-
-def _anderson(history: Floats) -> Floats:
-    """The affine combination of the iterates whose steps most nearly cancel."""
-    steps = history[1:] - history[:-1]
-    products = steps @ steps.T
-    products.flat[:: _MEMORY + 1] += 1e-12 * products.trace()
-    _, mix, failed = lapack.dposv(products, np.ones(_MEMORY))
-    return history[-1].copy() if failed else np.where(history[-1] != 0, mix @ history[1:] / mix.sum(), 0.0)

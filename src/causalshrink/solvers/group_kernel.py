@@ -11,20 +11,41 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
 
-_kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
-_inline = njit(inline="always")
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_kernel = njit(cache=True, nogil=True, **_OPTIONS)
+# These allocate nothing, and counting references to their arrays would cost as much as a small group.
+_inner = register_jitable(_nrt=False, **_OPTIONS)
+
+MEMORY = 5
+"""The number of sweeps between extrapolations."""
 
 _CLOSE = 4.0
+# Correlated groups settle sooner if each step goes too far by this share.
+_OVERSHOOT = 0.25
+_ROUNDING = 1e-12
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
 
+Groups = tuple[Ints, Floats, Floats, Floats, Floats]
+"""The groups' edges, their own Gram matrices, bounds on the eigenvalues of those, and w and l."""
 
-@_inline
+
+# Reassociation would turn this sum into vector gathers, which are slower than plain loads.
+@register_jitable(_nrt=False, fastmath=False)
+def _sparse_dot(rows: Any, values: Floats, first: int, stop: int, state: Floats) -> float:
+    total = 0.0
+    for entry in range(np.uint64(first), np.uint64(stop)):
+        total += values[entry] * state[rows[entry]]
+    return total
+
+
+@_inner
 def _gradient(storage: Storage, state: Floats, j: int) -> float:
     read, _, pointers, rows, values = storage
     if not read.shape[1]:
@@ -32,28 +53,26 @@ def _gradient(storage: Storage, state: Floats, j: int) -> float:
     dense = read.dtype.type(0)
     for k in range(read.shape[1]):
         dense += read[j, k] * state[k]
-    total = float(dense)
-    for entry in range(pointers[j], pointers[j + 1]):
-        total += values[np.uint64(entry)] * state[rows[np.uint64(entry)]]
-    return total
+    return dense + _sparse_dot(rows, values, pointers[j], pointers[j + 1], state)
 
 
-@_inline
+@_inner
 def _move(storage: Storage, state: Floats, j: int, step: float) -> None:
     _, write, pointers, rows, values = storage
     factor = write.dtype.type(step)
     for k in range(write.shape[1]):
         state[k] -= factor * write[j, k]
-    for entry in range(pointers[j], pointers[j + 1]):
-        state[rows[np.uint64(entry)]] -= step * values[np.uint64(entry)]
+    for entry in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+        state[rows[entry]] -= step * values[entry]
 
 
-@_kernel
-def shift(storage: Storage, state: Floats, steps: Floats) -> None:
-    """Take a step in every column."""
-    for j in range(len(steps)):
-        if steps[j] != 0:
-            _move(storage, state, j, steps[j])
+@_inner
+def _find_state(storage: Storage, origin: Floats, u: Floats, state: Floats) -> None:
+    for k in range(len(state)):
+        state[k] = origin[k]
+    for j in range(len(u)):
+        if u[j] != 0:
+            _move(storage, state, j, u[j])
 
 
 @_kernel
@@ -72,22 +91,22 @@ def diagonal_blocks(storage: Storage, state: Floats, edges: Ints, blocks: Floats
             bounds[g] = max(bounds[g], total)
 
 
-@_inline
+@_inner
 def _violation(gradient: Floats, u: Floats, size: int, weight: float, l1: float) -> float:
     """The distance from a group's gradient to the subdifferential of its penalty."""
     norm = squares = 0.0
     for k in range(size):
         norm += u[k] * u[k]
-    norm = np.sqrt(norm)
+    ridge = weight / np.sqrt(norm)
     for k in range(size):
         if u[k] == 0:
             squares += max(abs(gradient[k]) - l1, 0.0) ** 2
         else:
-            squares += (gradient[k] - copysign(l1, u[k]) - weight * u[k] / norm) ** 2
+            squares += (gradient[k] - copysign(l1, u[k]) - ridge * u[k]) ** 2
     return np.sqrt(squares) - (weight if norm == 0 else 0.0)
 
 
-@_inline
+@_inner
 def _improve(
     block: Floats, gradient: Floats, u: Floats, new: Floats, size: int, weight: float, l1: float, bound: float
 ) -> None:
@@ -116,62 +135,157 @@ def _improve(
             gradient[i] -= step * block[k, i]
 
 
-@_kernel
-def sweeps(
+@_inner
+def _sweep(
     storage: Storage,
-    edges: Ints,
-    blocks: Floats,
-    bounds: Floats,
-    weights: Floats,
-    l1: Floats,
+    groups: Groups,
     slack: Floats,
     level: float,
     u: Floats,
     state: Floats,
-    history: Floats,
-) -> bool:
-    """Nearly minimise over each group in turn, keeping `u` before and after each sweep in `history`.
+    scratch: Floats,
+    everyone: bool,
+    checking: bool,
+) -> float:
+    """Nearly minimise over each non-zero group, or over `everyone`; if `checking`, move nothing.
 
-    Returns whether every group's violation is within `slack`. That is judged, once the sweeps come close,
-    by a pass that moves nothing.
+    Returns the worst violation met, in units of `slack`.
     """
-    width, done, checking, everyone = blocks.shape[1], 0, False, True
-    gradient, own, scratch = np.empty(width), np.empty(width), np.empty(width)
-    while True:
-        for j in range(len(u)):
-            history[done, j] = u[j]
-        if done + 1 == len(history) and not checking:
-            return False
-        worst = 0.0
-        for g in range(len(weights)):
-            first, size, zero = edges[g], edges[g + 1] - edges[g], True
-            for k in range(size):
-                own[k] = u[first + k]
-                zero &= own[k] == 0
-            if zero and not everyone:
-                continue
-            for k in range(size):
-                gradient[k] = _gradient(storage, state, first + k)
-            weight, threshold, block = level * weights[g], level * l1[g], blocks[first:]
-            violation = _violation(gradient, own, size, weight, threshold)
-            worst = max(worst, violation / slack[g])
-            if checking and worst > 1:
+    edges, blocks, bounds, weights, l1 = groups
+    gradient, own, worst = scratch[0], scratch[1], 0.0
+    for g in range(len(weights)):
+        first, size, zero = edges[g], edges[g + 1] - edges[g], True
+        for k in range(size):
+            own[k] = u[first + k]
+            zero &= own[k] == 0
+        if zero and not everyone:
+            continue
+        for k in range(size):
+            gradient[k] = _gradient(storage, state, first + k)
+        weight, threshold, block = level * weights[g], level * l1[g], blocks[first:]
+        violation = _violation(gradient, own, size, weight, threshold)
+        worst = max(worst, violation / slack[g])
+        if checking and worst > 1:
+            break
+        if checking or violation <= slack[g] / 4:
+            continue
+        for _ in range(10):
+            _improve(block, gradient, own, scratch[2], size, weight, threshold, bounds[g])
+            if _violation(gradient, own, size, weight, threshold) <= violation / 4:
                 break
-            if checking or violation <= slack[g] / 12:
-                continue
-            for _ in range(10):
-                _improve(block, gradient, own, scratch, size, weight, threshold, bounds[g])
-                if _violation(gradient, own, size, weight, threshold) <= violation / 4:
-                    break
-            for k in range(size):
-                if own[k] != u[first + k]:
-                    _move(storage, state, first + k, own[k] - u[first + k])
-                    u[first + k] = own[k]
-        if checking and worst <= 1:
-            return True
-        done += not checking
-        everyone = checking or worst <= _CLOSE
-        checking = not checking and worst <= _CLOSE
+        for k in range(size):
+            step = own[k] - u[first + k]
+            if own[k] != 0 and (threshold == 0 or abs(step) < abs(own[k])):
+                own[k] += _OVERSHOOT * step
+            if own[k] != u[first + k]:
+                _move(storage, state, first + k, own[k] - u[first + k])
+                u[first + k] = own[k]
+    return worst
+
+
+@_inner
+def _penalty(groups: Groups, u: Floats) -> float:
+    (edges, _, _, weights, l1), total = groups, 0.0
+    for g in range(len(weights)):
+        squares = 0.0
+        for j in range(edges[g], edges[g + 1]):
+            squares, total = squares + u[j] * u[j], total + l1[g] * abs(u[j])
+        total += weights[g] * np.sqrt(squares)
+    return total
+
+
+@_inner
+def _loss(storage: Storage, origin: Floats, implicit: Floats, u: Floats, state: Floats) -> float:
+    """½‖y − Xu‖², up to a constant. `implicit` is left'left for a sparse layout, and otherwise empty."""
+    total, rank = 0.0, len(implicit)
+    if not storage[0].shape[1]:
+        for j in range(len(u)):
+            total -= u[j] * (origin[j] + state[j])
+        return total / 2
+    for i in range(2 * rank, len(state)):
+        total += np.float64(state[i]) ** 2
+    for i in range(rank):
+        total += 2 * state[i] * state[rank + i]
+        for k in range(rank):
+            total -= state[i] * implicit[i, k] * state[k]
+    return total / 2
+
+
+@_inner
+def _anderson(history: Floats, products: Floats, trial: Floats) -> None:
+    """The affine combination of the iterates whose steps most nearly cancel. It may not be finite."""
+    for a in range(MEMORY):
+        for b in range(a, MEMORY):
+            total = 0.0
+            for j in range(len(trial)):
+                total += (history[a + 1, j] - history[a, j]) * (history[b + 1, j] - history[b, j])
+            products[a, b] = products[b, a] = total
+        products[a, a], products[a, MEMORY] = (1 + 1e-10) * products[a, a], 1.0
+    # Gauss-Jordan elimination. Calling LAPACK from here would double the time to compile.
+    for a in range(MEMORY):
+        for b in range(MEMORY):
+            factor = products[b, a] / products[a, a] if a != b else 0.0
+            for k in range(MEMORY + 1):
+                products[b, k] -= factor * products[a, k]
+    total = 0.0
+    for a in range(MEMORY):
+        products[a, MEMORY] /= products[a, a]
+        total += products[a, MEMORY]
+    for j in range(len(trial)):
+        trial[j] = 0.0
+        for a in range(MEMORY if history[MEMORY, j] != 0 else 0):
+            trial[j] += products[a, MEMORY] * history[a + 1, j]
+        trial[j] /= total
+
+
+@_kernel
+def descend(
+    storage: Storage,
+    origin: Floats,
+    implicit: Floats,
+    groups: Groups,
+    y_norm: float,
+    rounds: int,
+    level: float,
+    tolerance: float,
+    u: Floats,
+) -> bool:
+    """Improve `u` by some rounds of sweeps, each followed by an extrapolation if that lowers the objective.
+
+    Returns whether every group's violation is within `tolerance` times its penalty. That is judged, once
+    the sweeps come close, by a pass that moves nothing. `origin` is the state at zero.
+    """
+    edges, blocks, bounds, weights, l1 = groups
+    history, products = np.empty((MEMORY + 2, len(u))), np.empty((MEMORY, MEMORY + 1))
+    scratch, slack, trial = np.empty((3, blocks.shape[1])), np.empty(len(weights)), history[-1]
+    state, other, terms = np.empty_like(origin), np.empty_like(origin), y_norm
+    for g in range(len(weights)):
+        for j in range(edges[g], edges[g + 1]):
+            terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
+    for g in range(len(weights)):
+        share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
+        slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
+    _find_state(storage, origin, u, state)
+    for _ in range(rounds):
+        done, checking, everyone = 0, False, True
+        while True:
+            for j in range(len(u)):
+                history[done, j] = u[j]
+            if done == MEMORY and not checking:
+                break
+            worst = _sweep(storage, groups, slack, level, u, state, scratch, everyone, checking)
+            if checking and worst <= 1:
+                return True
+            done += not checking
+            everyone, checking = checking or worst <= _CLOSE, not checking and worst <= _CLOSE
+        _anderson(history, products, trial)
+        _find_state(storage, origin, trial, other)
+        gain = _loss(storage, origin, implicit, u, state) - _loss(storage, origin, implicit, trial, other)
+        if gain > level * (_penalty(groups, trial) - _penalty(groups, u)):
+            state, other = other, state
+            for j in range(len(u)):
+                u[j] = trial[j]
+    return False
 
 
 @_kernel

@@ -7,6 +7,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Matrix
 from causalshrink.solvers.group_kernel import Storage
 from causalshrink.solvers.regression import Regression
+from causalshrink.solvers.screening import padded
 
 _ALWAYS_GRAM = 300
 
@@ -17,10 +18,10 @@ class Layout:
     def __init__(self, regression: Regression) -> None:
         self.regression, self.columns = regression, regression.columns
         self._index: Ints = np.arange(0)
-        self._rows = np.empty((0, self.columns.n))
+        self._rows = np.empty((0, padded(self.columns.n)))
 
-    def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats | None]:
-        """The scaled columns, the state at zero, and the implicit left factor; None for a Gram matrix.
+    def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats]:
+        """The scaled columns, the state at zero, and left'left for a sparse design's implicit factor.
 
         With `rough`, dense columns are held in single precision, which halves the memory a sweep reads.
         """
@@ -31,18 +32,22 @@ class Layout:
                 return self._sparse(*stored, scale)
             if columns.n < m:
                 rows = self._dense(index, scale, np.float32 if rough else np.float64)
-                return (rows, rows, *nothing), self.regression.y.astype(rows.dtype), np.empty((columns.n, 0))
+                return (
+                    (rows, rows, *nothing),
+                    np.pad(self.regression.y, (0, rows.shape[1] - columns.n)).astype(rows.dtype),
+                    np.empty((0, 0)),
+                )
         gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
-        return (np.empty((m, 0)), gram, *nothing), self.regression.xty[index] / scale, None
+        return (np.empty((m, 0)), gram, *nothing), self.regression.xty[index] / scale, np.empty((0, 0))
 
     def _dense(self, index: Ints, scale: Floats, dtype: type) -> Floats:
         """One row a column. Those of the last working set are not read from the design again."""
-        rows: Floats = np.empty((len(index), self.columns.n), dtype)
+        rows: Floats = np.zeros((len(index), padded(self.columns.n)), dtype)
         new = np.ones(len(index), dtype=bool)
         if self._rows.dtype == dtype:
             _, here, there = np.intersect1d(index, self._index, assume_unique=True, return_indices=True)
             rows[here], new[here] = self._rows[there], False
-        rows[new] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
+        rows[new, : self.columns.n] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
         self._index, self._rows = index, rows
         return rows
 
@@ -50,12 +55,12 @@ class Layout:
         self, values: Matrix, left: Floats, right: Floats, scale: Floats
     ) -> tuple[Storage, Floats, Floats]:
         """For X = S − left @ right, the state is [right @ b, left'(y − Xb), y − Sb]."""
-        cross, y = values.T @ left, self.regression.y
-        read, write = np.hstack([cross, -right.T]), np.hstack([-right.T, cross - right.T @ (left.T @ left)])
+        cross, inner, y = values.T @ left, left.T @ left, self.regression.y
+        read, write = np.hstack([cross, -right.T]), np.hstack([-right.T, cross - right.T @ inner])
         read, write = (np.divide(part, scale[:, None], order="C") for part in (read, write))
         entries = (
             values.indptr.astype(np.int64),
             (values.indices + 2 * left.shape[1]).astype(np.uint32),
             values.data / np.repeat(scale, np.diff(values.indptr)),
         )
-        return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), left
+        return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), inner

@@ -9,12 +9,10 @@ from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
-from causalshrink.solvers.screening import carried
+from causalshrink.solvers.screening import carried, padded
 
 # Dense columns are swept while they fit in the cache, or are too many for their Hessian to be cheap.
 _CACHED_CELLS = 400_000
-# A vectorised loop is slow on whatever is left over after its last whole step of this many numbers.
-_STRIDE = 32
 
 
 def worth_sweeping(design: Design) -> bool:
@@ -31,20 +29,19 @@ class LogitSweeps:
 
     def __init__(self, design: Design, norms: Floats, root: Floats, signs: Floats, weights: Weights) -> None:
         n, m = design.shape
-        padded = n + -n % _STRIDE
         if stored := design.sparse_columns():
             values, left, right = stored
             self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
             entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
         else:
-            self._centres, dense = np.zeros(m), np.zeros((m, padded), np.float32)
+            self._centres, dense = np.zeros(m), np.zeros((m, padded(n)), np.float32)
             np.divide(design.to_dense().T, norms[:, None], out=dense[:, :n])
             entries = np.zeros(m + 1), np.empty(0), np.empty(0)
         self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
         self._norms, self._cols = norms, np.empty((logit_kernel.COLS_ROWS, m))
         self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
         # The padding is rows of no weight to speak of.
-        self._obs = np.full((logit_kernel.OBS_ROWS, padded), 1e-10, np.float32)
+        self._obs = np.full((logit_kernel.OBS_ROWS, padded(n)), 1e-10, np.float32)
         self._obs[:2, :n] = root, signs
         self._patience = 40 + m // 4
 

@@ -90,6 +90,11 @@ def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
     return coefs if asked.all() else coefs[asked]
 
 
+def padded(n: int) -> int:
+    """A length to pad swept columns to. A vectorised loop is slow on what its whole steps leave over."""
+    return n + -n % 32
+
+
 @njit(cache=True)
 def carried(guesses: Floats, solved: Floats, k: int) -> Floats:
     """Fill and return row k of `solved`: guess k of a batch, corrected by the errors of those before it.
