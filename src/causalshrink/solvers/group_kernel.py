@@ -10,14 +10,13 @@ from math import copysign
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-_kernel = njit(cache=True, nogil=True, **_OPTIONS)
+_kernel = kernel(**_OPTIONS)
 # These allocate nothing, and counting references to their arrays would cost as much as a small group.
 _inner = register_jitable(_nrt=False, **_OPTIONS)
 

@@ -209,7 +209,7 @@ class Logit:
         raise lasso.not_converged(levels[pending[0]], "logit")
 
     def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats) -> _Points:
-        # One array holds the margins, the inverse probabilities of the other class, and the residuals in turn.
+        # One array holds the margins, then 1 / P(the other class), then the residuals.
         values = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
         values += intercepts[:, None]
         values *= self._signs

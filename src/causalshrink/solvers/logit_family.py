@@ -17,7 +17,7 @@ from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, ind
 from causalshrink.solvers.logit import Logit
 from causalshrink.solvers.regression import Columns, Regression, fitted
 
-_MAX_ROTATED_ROWS = 3000
+_MAX_ROTATED_ROWS, _MAX_ROTATED_COLUMNS, _MAX_ROTATED_CELLS = 3000, 1000, 2e7
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,9 +86,11 @@ class LogitFamily(Family):
             # Nothing pins down unpenalised columns that the others span, so they stay out.
             free[independent(columns, np.flatnonzero(free))[0]] = False
             weights.l1[free] = np.inf
-        ridge = self.l1_ratio == 0 and np.all(weights.l2 > 0)
-        if ridge and columns.n < min(columns.p, _MAX_ROTATED_ROWS):
-            return _wide_ridge(regression, weights.l2, levels, tolerance)
+        if self.l1_ratio == 0 and np.all(weights.l2 > 0):
+            if columns.n < min(columns.p, _MAX_ROTATED_ROWS):
+                return _wide_ridge(regression, weights.l2, levels, tolerance)
+            if tolerance and _worth_rotating(columns, weights.l2):
+                return _tall_ridge(regression, weights.l2, levels, tolerance)
         return Logit(regression, weights).path(levels, tolerance)
 
     def path(self, regression: Regression, levels: Floats) -> Floats:
@@ -147,11 +149,37 @@ def _wide_ridge(
     values, vectors = linalg.eigh(columns.design.row_gram(inverse))
     kept = values > 1e-13 * values[-1]
     vectors, lengths = vectors[:, kept], np.sqrt(values[kept])
-    rotated = Regression(Columns(DenseDesign(vectors * lengths), columns.root), regression.y)
-    weights = lasso.Weights(np.zeros(len(lengths)), np.ones(len(lengths)))
-    # Rotating back can gather several small violations in one column.
-    intercepts, coefs = Logit(rotated, weights).path(levels, tolerance / 5)
+    intercepts, coefs = _rotated_ridge(regression, vectors * lengths, levels, tolerance)
     return intercepts, columns.design.rmatmul(vectors @ (coefs / lengths).T).T * inverse**2
+
+
+def _worth_rotating(columns: Columns, l2: Floats) -> bool:
+    """Whether a dense copy is affordable, and would not lose short columns in the rounding of long ones."""
+    squares = (columns.sq_norms / l2)[columns.sq_norms > 0]
+    small = columns.p <= _MAX_ROTATED_COLUMNS and columns.n * columns.p <= _MAX_ROTATED_CELLS
+    return small and len(squares) > 1 and bool(squares.max() < 1e6 * squares.min())
+
+
+def _tall_ridge(
+    regression: Regression, l2: Floats, levels: Floats, tolerance: float
+) -> tuple[Floats, Floats]:
+    """A rotation leaves the penalty alone, and principal components are as easy as columns can be."""
+    columns = regression.columns
+    inverse = (columns.sq_norms > 0) / np.sqrt(l2)
+    rotation = (
+        inverse[:, None] * linalg.eigh(columns.design.gram() * np.outer(inverse, inverse), driver="evd")[1]
+    )
+    intercepts, coefs = _rotated_ridge(regression, columns.design.matmul(rotation), levels, tolerance)
+    return intercepts, coefs @ rotation.T
+
+
+def _rotated_ridge(
+    regression: Regression, components: Floats, levels: Floats, tolerance: float
+) -> tuple[Floats, Floats]:
+    rotated = Regression(Columns(DenseDesign(components), regression.columns.root), regression.y)
+    weights = lasso.Weights(np.zeros(components.shape[1]), np.ones(components.shape[1]))
+    # Rotating back can gather several small violations in one column.
+    return Logit(rotated, weights).path(levels, tolerance / 5)
 
 
 def best_intercept(regression: Regression, coefs: Floats) -> float:

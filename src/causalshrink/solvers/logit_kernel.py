@@ -9,7 +9,6 @@ from math import copysign
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
@@ -104,21 +103,21 @@ def _start(storage: Storage, obs: Any, point: Floats) -> None:
         odds[i] = constant + odds[i] / root[i]
 
 
-@njit(cache=True, nogil=True, **_OPTIONS)
+@kernel(**_OPTIONS)
 def settle(
     storage: Storage,
     obs: Any,
     cols: Floats,
-    patience: int,
     level: float,
     tolerance: float,
+    patience: int,
     measure: bool,
     point: Floats,
-) -> bool:
-    """Sweep until no violation met exceeds `tolerance` times its penalty; returns whether that happened.
+) -> int:
+    """Sweep until no violation met exceeds `tolerance` times its penalty; returns how many sweeps it took.
 
     `point` holds the coefficients and then the constant. Unless told to `measure` the columns' curvature,
-    the first sweeps use that of the last call.
+    the first sweeps use that of the last call. A result above `patience` means failure.
     """
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
@@ -153,7 +152,7 @@ def settle(
                 residual[rows[k]] -= step * values[k] * variance[rows[k]]
         point[-1] += constant
         if settled:
-            return True
+            return sweeps
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
-    return False
+    return patience + 1

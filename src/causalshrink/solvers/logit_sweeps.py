@@ -11,17 +11,21 @@ from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
 from causalshrink.solvers.screening import carried, padded
 
-# Dense columns are swept while they fit in the cache, or are too many for their Hessian to be cheap.
-_CACHED_CELLS = 400_000
+_FEWEST_SWEEPS = 10
+
+
+def _patience(design: Design) -> int:
+    """About how many sweeps cost as much as Newton's method spends on one level."""
+    n, m = design.shape
+    return 40 + m // 4 if design.sparse_columns() else int(7 + (1e6 + 30 * m * m) / (n * m + 5000))
 
 
 def worth_sweeping(design: Design) -> bool:
     """Whether `LogitSweeps` can take the design, and is likely to beat Newton's method on it."""
-    n, m = design.shape
     if stored := design.sparse_columns():
         # The one direction that is taken out implicitly can only be the intercept's.
         return stored[1].shape[1] == 1
-    return n * m <= _CACHED_CELLS or n < 3 * m
+    return _patience(design) >= _FEWEST_SWEEPS
 
 
 class LogitSweeps:
@@ -43,20 +47,19 @@ class LogitSweeps:
         # The padding is rows of no weight to speak of.
         self._obs = np.full((logit_kernel.OBS_ROWS, padded(n)), 1e-10, np.float32)
         self._obs[:2, :n] = root, signs
-        self._patience = 40 + m // 4
+        self._patience = _patience(design)
 
     def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
         """Overwrite each level's start with a near solution until one is slow to settle; returns how many."""
         guesses = np.column_stack([starts * self._norms, intercepts - starts @ self._centres])
-        points, done = np.empty_like(guesses), 0
-        problem = self._storage, self._obs, self._cols, self._patience
+        points, done, credit = np.empty_like(guesses), 0, 3 * self._patience
         for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
             checkpoint()
-            if not logit_kernel.settle(
-                *problem, level, tolerance, done % 5 == 0, carried(guesses, points, done)
-            ):
+            task = level, tolerance, credit, done % 5 == 0, carried(guesses, points, done)
+            credit -= logit_kernel.settle(self._storage, self._obs, self._cols, *task)
+            if credit < 0:
                 break
-            done += 1
+            done, credit = done + 1, min(credit, 2 * self._patience) + self._patience
         starts[:done] = points[:done, :-1] / self._norms
         intercepts[:done] = points[:done, -1] + starts[:done] @ self._centres
         return done

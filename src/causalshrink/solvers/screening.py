@@ -9,10 +9,9 @@ from __future__ import annotations
 from typing import Protocol
 
 import numpy as np
-from numba import njit
 
 from causalshrink.arrays import Floats, Ints, Mask
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import checkpoint, kernel
 
 ALL_AT_ONCE = 120
 """Up to this many columns, the working set is all of them."""
@@ -95,7 +94,7 @@ def padded(n: int) -> int:
     return n + -n % 32
 
 
-@njit(cache=True)
+@kernel()
 def carried(guesses: Floats, solved: Floats, k: int) -> Floats:
     """Fill and return row k of `solved`: guess k of a batch, corrected by the errors of those before it.
 
