@@ -24,6 +24,8 @@ from benchmarks.speed.race import Timed
 ROWS, GROUP_SIZE, FRAME_LIMIT = 2_000, 5, 1.3
 PATIENCE = 10
 """A peer in this process is stopped once it has taken this many times as long as we did."""
+SLOW = 0.25
+"""A function that takes this many seconds at the usual size is spared most of the large runs."""
 EXTERNAL = ("glmnet", "adelie")
 
 
@@ -162,11 +164,15 @@ def peer_calls(case):
         return peer(**options).fit(scaled, centred) if name[0].isupper() else peer(scaled, centred, **options)
 
     def glmnet(call, path, y=y):
-        return external.glmnet(call, "0", x, y=y, alphas=alphas(path), folds=np.arange(n) % 10 + 1)
+        return external.glmnet(call, "0", x, y=y, alphas=alphas(path))
 
     def adelie():
         model = f"ad.glm.gaussian(y), groups=np.arange(0, {x.shape[1]}, {GROUP_SIZE})"
         return external.grpnet(x, model, "0", y=y, alphas=alphas("group_lasso_path"), sd=x.std(axis=0))()
+
+    def cv_binomial(l1_ratio):
+        call = f'cv.glmnet(x, y, family = "binomial", alpha = {l1_ratio}, foldid = folds)'
+        return external.glmnet(call, "0", x, y=case.high, folds=np.arange(n) % 10 + 1)
 
     binomial = 'glmnet(x, y, family = "binomial", lambda = alphas)'
     return {
@@ -180,6 +186,9 @@ def peer_calls(case):
         "Lasso": ("scikit-learn", partial(scikit_learn, "LassoCV", cv=10)),
         "ElasticNet": ("scikit-learn", partial(scikit_learn, "ElasticNetCV", cv=10)),
         "Lars": ("scikit-learn", partial(scikit_learn, "LarsCV", cv=10)),
+        "LogisticRidge": ("glmnet", partial(cv_binomial, 0)),
+        "LogisticLasso": ("glmnet", partial(cv_binomial, 1)),
+        "elastic_net_path": ("scikit-learn", partial(scikit_learn, "enet_path", precompute=True)),
         "lasso_path": ("glmnet", partial(glmnet, "glmnet(x, y, lambda = alphas)", "lasso_path")),
         "lars_path": ("scikit-learn", partial(scikit_learn, "lars_path", Gram="auto")),
         "group_lasso_path": ("adelie", adelie),
@@ -247,8 +256,10 @@ def against_peer(peer, call, ours, clock):
     limited = partial(within_limit, call, max(PATIENCE * ours, 0.3), clock)
     try:
         ratio = seconds(call if peer in EXTERNAL else limited, clock) / ours
-    except (OutOfTime, subprocess.TimeoutExpired):
+    except OutOfTime:
         return f"over {PATIENCE}×"
+    except subprocess.TimeoutExpired as error:
+        return f"over {error.timeout:g} s"
     except ModuleNotFoundError:
         return "missing"
     except Exception:
@@ -275,23 +286,25 @@ def form_table(names, clock):
         dummies = survey_dummies(n)
         return Case.on(np.hstack([correlated(n, 30), dummies[:, dummies.sum(axis=0) >= 5]]))
 
-    small, large = forms(mixture(200)), forms(mixture(10 * ROWS))
+    small, usual, large = (forms(mixture(n)) for n in (ROWS // 10, ROWS, 10 * ROWS))
     others = list(large)[1:]
     shapes = ["{:,} × {}".format(*cases["C"].x.shape) for cases in (small, large)]
     print_head(
         f"Real dummies beside 30 continuous columns. Milliseconds for a C-ordered array, a frame and a "
         f"formula at {shapes[0]}; then for the array at {shapes[1]}, with each other form as a multiple. "
-        f"Bold marks a frame past {FRAME_LIMIT}.",
+        f"Bold marks a frame past {FRAME_LIMIT}, and † a slow function that got {ROWS:,} rows instead.",
         *("Function", "Small", "Large", *others),
     )
     for name in names:
         little = [seconds(our_calls(small[form])[name], clock, 0.05) for form in ("C", "Frame", "Formula")]
-        times = {form: seconds(our_calls(case)[name], clock) for form, case in large.items()}
+        slow = seconds(our_calls(usual["C"])[name], clock, 0.01) > SLOW
+        cases = usual if slow else large
+        times = {form: seconds(our_calls(case)[name], clock) for form, case in cases.items()}
         ratios = {form: round(times[form] / times["C"], 1) for form in others}
         print_row(
             f"`{name}`",
             " / ".join(map(milliseconds, little)),
-            milliseconds(times["C"]),
+            milliseconds(times["C"]) + "†" * slow,
             *(
                 f"**{ratio}**" if ratio > FRAME_LIMIT and isinstance(large[form].x, list) else str(ratio)
                 for form, ratio in ratios.items()
@@ -309,14 +322,16 @@ def design_table(names, clock, alone):
             print(f"\n{design} is left out. {error}")
     print_head(
         "Each cell has our milliseconds; their growth with ten times the rows; and the peer's time as a "
-        "multiple of ours, in bold where we lose.",
+        "multiple of ours, in bold where we lose. A slow function's growth is taken on the first design.",
         *("Function", "Peer", *cases),
     )
     for name in names:
         cells, peer = [], ""
         for usual, large in cases.values():
             ours = seconds(our_calls(usual)[name], clock)
-            cell = [milliseconds(ours), f"{seconds(our_calls(large)[name], clock) / ours:.1f}"]
+            spared = cells and ours > SLOW
+            growth = "–" if spared else f"{seconds(our_calls(large)[name], clock) / ours:.1f}"
+            cell = [milliseconds(ours), growth]
             if not alone and name in (peers := peer_calls(usual)):
                 peer, call = peers[name]
                 cell.append(against_peer(peer, call, ours, clock))
@@ -328,8 +343,8 @@ def warm_up(names, alone):
     """Compile and import everything, so that a single run is a fair time."""
     case = Case.on(correlated(200, 30))
     for name in names:
-        for form in forms(case).values():
-            our_calls(form)[name]()
+        for form in ("C", "Fortran", "CSR", "CSC"):
+            our_calls(forms(case)[form])[name]()
         peer, call = peer_calls(case).get(name, (None, None))
         if not alone and peer not in (None, *EXTERNAL):
             against_peer(peer, call, 2, time.perf_counter)

@@ -9,22 +9,7 @@ from causalshrink.arrays import Floats
 from causalshrink.errors import InferenceWarning, warn
 from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation
-from causalshrink.results.records import SampleInfo
 from causalshrink.sample.sample import Sample
-
-
-def sample_info(sample: Sample) -> SampleInfo:
-    """The record of a sample."""
-    return SampleInfo(
-        nobs=sample.n,
-        dropped_rows=sample.dropped_rows,
-        clusters={factor.name: factor.levels for factor in sample.clusters},
-        absorbed={factor.name: factor.levels for factor in sample.effects},
-        weights=sample.weights_name,
-        n_controls=len(sample.controls),
-        n_keep=len(sample.keep),
-        n_instruments=len(sample.instruments),
-    )
 
 
 def result_fields(
@@ -39,7 +24,7 @@ def result_fields(
         "_df": variance.df,
         "vcov_type": variance.kind,
         "vcov_description": variance.description,
-        "sample": sample_info(sample),
+        "sample": sample.info,
     }
 
 

@@ -14,22 +14,29 @@ from causalshrink.design.factor import Factor
 from causalshrink.errors import DroppedRowsWarning, InputError, counted, listing, suggestion, warn
 from causalshrink.sample.encoder import Encoder
 from causalshrink.sample.formula import Part
-from causalshrink.sample.frames import as_labels, as_numbers, check_column, column, has_column, is_text
+from causalshrink.sample.frames import (
+    as_labels,
+    as_numbers,
+    check_columns,
+    column,
+    has_column,
+    is_text,
+    missing_rows,
+)
 from causalshrink.sample.sample import Sample
 from causalshrink.sample.sources import FrameSource
 
 _CELLS_AT_ONCE = 4_000_000
 
 
-def check_columns(frame: pd.DataFrame, which: str, role: str, names: Sequence[Hashable]) -> None:
+def require_columns(frame: pd.DataFrame, which: str, role: str, names: Sequence[Hashable]) -> None:
     """Refuse names that the survey or the census lacks."""
     if lacking := [name for name in names if not has_column(frame, name)]:
         raise InputError(
             f"{role}= uses {listing(map(repr, lacking))}, which the {which} lacks. Add it to the {which} "
             f"under that name, or leave it out.{suggestion(lacking[0], frame.columns)}"
         )
-    for name in names:
-        check_column(frame, name, role)
+    check_columns(frame, names, role)
 
 
 def _source(frame: pd.DataFrame, names: Sequence[Hashable]) -> FrameSource:
@@ -128,7 +135,7 @@ class Census:
     def read(cls, frame: pd.DataFrame, roles: dict[str, list[Hashable]]) -> Census:
         """Keep the rows that have every variable in `roles` and at least one person."""
         for role, names in roles.items():
-            check_columns(frame, "census", role, names)
+            require_columns(frame, "census", role, names)
         source = _source(frame, [name for names in roles.values() for name in names])
         missing = source.missing()
         reasons = [f"missing values in {name} ({mask.sum():,})" for name, mask in missing.items()]
@@ -141,7 +148,7 @@ class Census:
         areas = Places.read(frame, roles["area"], rows)
         if len(rows) == len(frame):
             return cls(frame, sizes, areas)
-        unplaced = [np.zeros(len(frame), dtype=bool), *_source(frame, roles["area"]).missing().values()]
+        unplaced = [np.zeros(len(frame), dtype=bool), *missing_rows(frame, roles["area"]).values()]
         named = Places.read(frame, roles["area"], np.flatnonzero(~np.any(unplaced, axis=0)))
         if lost := [key for key, at in zip(named.keys(), named.positions_in(areas), strict=True) if at < 0]:
             raise InputError(

@@ -13,10 +13,10 @@ import pandas as pd
 from causalshrink.arrays import Floats, Ints, Variable
 from causalshrink.design.factor import Factor
 from causalshrink.errors import IdentificationError, InferenceWarning, InputError, counted, listing, warn
-from causalshrink.poverty.census import Census, Covariates, Places, check_columns
+from causalshrink.poverty.census import Census, Covariates, Places, require_columns
 from causalshrink.results.poverty import COLUMNS
 from causalshrink.results.summary import number
-from causalshrink.sample.arguments import named_terms
+from causalshrink.sample.arguments import is_absent, named_terms
 from causalshrink.sample.frames import as_numbers, as_pandas, column, has_column, is_text
 from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample, read_sample
@@ -127,7 +127,7 @@ def _area_names(survey: pd.DataFrame, area: Any) -> list[Hashable]:
     names = list(area) if isinstance(area, list | tuple) else [area]
     if not names or not all(isinstance(name, Hashable) for name in names):
         raise InputError("area= must name a column, or a list of columns, that the survey and census share.")
-    check_columns(survey, "survey", "area", names)
+    require_columns(survey, "survey", "area", names)
     if taken := [name for name in names if name in COLUMNS]:
         raise InputError(f"area={taken[0]!r} is also the name of a column of the results; rename it.")
     return list(dict.fromkeys(names))
@@ -136,8 +136,7 @@ def _area_names(survey: pd.DataFrame, area: Any) -> list[Hashable]:
 def _read_survey(survey: pd.DataFrame, area: list[Hashable], roles: dict[str, Variable]) -> Sample:
     for role in ("controls", "keep"):
         value = roles[role]
-        given = value is not None and not (isinstance(value, list | tuple) and not value)
-        if given and not isinstance(value, str) and named_terms(role, value, survey, ()) is None:
+        if not (is_absent(value) or isinstance(value, str)) and named_terms(role, value, survey, ()) is None:
             raise InputError(
                 f"{role}= must be column names or a formula, so that the census can be read the same way."
             )

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats, Variable
-from causalshrink.causal.stage import sample_info
 from causalshrink.errors import (
     InferenceWarning,
     InputError,
@@ -125,7 +124,7 @@ def poverty_map(
         area=tuple(inputs.census.areas.labels.columns),
         poverty_line=line,
         replications=replications,
-        sample=sample_info(inputs.sample),
+        sample=inputs.sample.info,
         penalty=chosen.penalty,
         selected=inputs.sample.controls.named(chosen.selected),
         variance_selected=[names[j] for j in chosen.variance.columns],

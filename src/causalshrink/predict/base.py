@@ -21,7 +21,6 @@ from causalshrink.predict.forecast import ForecastError
 from causalshrink.predict.inputs import Recipe, as_table, read_scored, read_training, split_formula
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
-from causalshrink.results.records import SampleInfo
 from causalshrink.results.summary import Summary, layout, number, sample_facts
 from causalshrink.runtime import serial_lapack
 from causalshrink.sample.sample import Sample
@@ -132,13 +131,7 @@ class Predictor(BaseEstimator, ABC):
         sample = problem.sample
         self._recipe, self.names_, self.scales_ = recipe, sample.controls.names, problem.regression.columns.sd
         self.n_features_in_ = recipe.width
-        self.sample_ = SampleInfo(
-            nobs=len(problem.y),
-            dropped_rows=sample.dropped_rows,
-            clusters={factor.name: factor.levels for factor in sample.clusters},
-            weights=sample.weights_name,
-            n_controls=len(self.names_),
-        )
+        self.sample_ = replace(sample.info, nobs=len(problem.y))
 
     def _losses_on(self, sample: Sample, rows: Ints) -> Floats:
         index = sample.controls.design.rows(rows).matmul(self.coef_) + self.intercept_

@@ -18,7 +18,7 @@ from causalshrink.design.dense import read_only
 from causalshrink.errors import DroppedRowsWarning, InputError, counted, listing, warn
 from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.encoder import Encoder
-from causalshrink.sample.frames import as_numbers, as_pandas, check_column, column, is_missing, is_text
+from causalshrink.sample.frames import as_numbers, as_pandas, check_column, column, is_text, missing_rows
 from causalshrink.sample.rows import common_rows, usable_rows
 from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.sample.sources import MatrixSource, Source
@@ -211,7 +211,7 @@ class Recipe:
             source = read_source("controls", X, None, (), False)
             missing = source.missing()
             return source.block(None, all_levels=True).design.matmul(coefs), missing
-        missing = {str(name): mask for name in self.variables if (mask := is_missing(X[name])).any()}
+        missing = missing_rows(X, self.variables)
         complete = ~np.any([np.zeros(len(X), dtype=bool), *missing.values()], axis=0)
         product = np.zeros((len(X), *coefs.shape[1:]))
         if complete.any():

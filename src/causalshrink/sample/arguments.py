@@ -11,8 +11,9 @@ from scipy import sparse
 from causalshrink.arrays import Matrix, Variable
 from causalshrink.design.dense import read_only
 from causalshrink.errors import InputError
-from causalshrink.sample.formula import Part, Term, parse
+from causalshrink.sample.formula import Part, Term
 from causalshrink.sample.frames import as_pandas, check_column, check_columns, has_column
+from causalshrink.sample.parse import parse
 from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_matrix
 
 LABEL_ROLES = ("cluster", "absorb", "groups")
@@ -31,6 +32,11 @@ _PREFIXES = {"treatment": "d", "instruments": "z", "keep": "w", "cluster": "clus
 def is_dask(value: Any) -> bool:
     """Whether a value is a Dask collection, found without importing Dask."""
     return hasattr(type(value), "__dask_graph__")
+
+
+def is_absent(value: Variable) -> bool:
+    """Whether an argument gives nothing: None, or an empty list of names."""
+    return value is None or (isinstance(value, list | tuple) and not value)
 
 
 def default_names(role: str, count: int) -> list[str]:

@@ -24,7 +24,8 @@ from causalshrink.errors import (
     listing,
     warn,
 )
-from causalshrink.sample.arguments import is_dask, read_source
+from causalshrink.results.records import SampleInfo
+from causalshrink.sample.arguments import is_absent, is_dask, read_source
 from causalshrink.sample.frames import as_pandas, has_column
 from causalshrink.sample.roles import check_clusters, separate_roles
 from causalshrink.sample.rows import common_rows, role_factors, usable_rows
@@ -80,6 +81,20 @@ class Sample:
         """The user's labels for the sample's rows, or their positions in the input."""
         index = pd.RangeIndex(self.n_input) if self.input_index is None else self.input_index
         return index if self.rows is None else index[self.rows]
+
+    @property
+    def info(self) -> SampleInfo:
+        """What a result records of the sample."""
+        return SampleInfo(
+            nobs=self.n,
+            dropped_rows=self.dropped_rows,
+            clusters={factor.name: factor.levels for factor in self.clusters},
+            absorbed={factor.name: factor.levels for factor in self.effects},
+            weights=self.weights_name,
+            n_controls=len(self.controls),
+            n_keep=len(self.keep),
+            n_instruments=len(self.instruments),
+        )
 
     def without_rows(self, positions: Ints, reason: str) -> Sample:
         """The sample less some of its rows, which are reported as dropped."""
@@ -178,7 +193,7 @@ def read_sample(
     fit as it is, so their columns stay among those that `.` stands for.
     """
     sources = read_sources(
-        data, {role: value for role, value in roles.items() if not _absent(value)}, descriptive
+        data, {role: value for role, value in roles.items() if not is_absent(value)}, descriptive
     )
     for role in required:
         if role not in sources:
@@ -206,10 +221,6 @@ def read_sample(
         input_index=index,
         dropped_rows=dropped,
     )
-
-
-def _absent(value: Variable) -> bool:
-    return value is None or (isinstance(value, list | tuple) and not value)
 
 
 def read_sources(

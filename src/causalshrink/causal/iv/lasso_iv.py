@@ -19,7 +19,7 @@ from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
 from causalshrink.causal.iv.stages import Stages, sup_score_test
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.learners import check_no_lasso_options
-from causalshrink.causal.stage import equation_fields, result_fields, sample_info
+from causalshrink.causal.stage import equation_fields, result_fields
 from causalshrink.causal.underselection import MATERIAL_SHIFT, signal_left
 from causalshrink.causal.workings import Refit
 from causalshrink.errors import (
@@ -133,7 +133,7 @@ def lasso_iv(
             CrossFitted(sample, rule, context, post, learner, choose_instruments), crossing, vcov
         )
         words = crossing.describe_with(rule, context, learner)
-    return replace(result, sample=sample_info(given), penalty=words)
+    return replace(result, sample=given.info, penalty=words)
 
 
 def _read(read: Callable[..., Sample], select: str | None) -> tuple[Sample, bool]:
