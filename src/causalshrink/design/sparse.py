@@ -178,9 +178,9 @@ class SparseDesign(LocalDesign):
 
             return DenseDesign(self.to_dense()).partial_out(projection, consume=True)
         weighted = self.scale_rows(projection.root) if projection.weighted else self
-        result = weighted.minus(
-            projection.columns, projection.coefficients(weighted.rmatmul(projection.columns).T)
-        )
+        sums = weighted.rmatmul(projection.columns).T
+        result = weighted.minus(projection.columns, right := projection.coefficients(sums))
+        result._sq_norms = np.maximum(weighted.sq_norms - column_dots(right, sums), 0)
         fragile = np.flatnonzero(result.sq_norms < _CANCELLATION * weighted.sq_norms)
         if not len(fragile):
             return result

@@ -118,7 +118,7 @@ def elastic_net_path(
     X, y, sample_weight : As in `Lasso.fit`.
     penalties : The values of λ, at which the optimality conditions then hold to rounding. By default,
         100 values from the smallest that selects nothing down to 1% of it, with each column's
-        condition met to 0.05% of its penalty.
+        condition met to 0.09% of its penalty.
     standardize, penalty_factor, formula : As in `Lasso`.
     """
     sample, recipe = read_training(X, y, formula, sample_weight)

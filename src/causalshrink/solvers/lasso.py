@@ -122,25 +122,27 @@ def solve_path(
     if not usable.any() or regression.yty == 0:
         return coefs
     weights = Weights(np.where(usable, weights.l1, np.inf), weights.l2)
-    solver = WorkingSet(regression, weights, tolerance)
+    solver, done = WorkingSet(regression, weights, tolerance), 0
     if columns.gram is not None and columns.p <= _MAX_WHOLE_GRAM:
         return solver.solve(np.arange(columns.p), levels, beta)
-    bounds, sweeps = weights.l1 / 2, _sweeps(regression, weights, tolerance, beta)
-    expected = regression.gradients(beta[None])[0] if beta.any() else solver.xty
-    forced, done = np.zeros(columns.p, dtype=bool), 0
+    if sweeps := _sweeps(regression, weights, tolerance, beta):
+        done = sweeps.path(levels, beta, coefs)
+        if done == len(levels):
+            return coefs
+        beta = coefs[done - 1] if done else beta
+        if np.count_nonzero(beta) > MAX_GRAM_SUPPORT:
+            raise not_converged(levels[done])
+    bounds, expected = weights.l1 / 2, regression.gradients(beta[None])[0]
+    forced = np.zeros(columns.p, dtype=bool)
     while done < len(levels):
         batch = levels[done : done + _BATCH]
         forced[solver.support] = True
-        # A spare column costs a sweep little but a Gram block much; a missed one costs a second pass.
-        near, room = (0.8, columns.p) if sweeps else (0.8 - 0.015 * len(batch), 35 * len(batch))
-        index = _working_set(expected, near * batch[-1], bounds, forced | (beta != 0), room)
-        solved = sweeps.solve(index, batch, beta) if sweeps else None
-        if solved is None:
-            if sweeps and len(index) > MAX_GRAM_SUPPORT:
-                raise not_converged(batch[0])
-            sweeps, solved = None, solver.solve(index, batch, beta)
+        # A spare column costs a Gram block much, and a missed one costs a second pass.
+        near = (0.8 - 0.015 * len(batch)) * batch[-1]
+        index = _working_set(expected, near, bounds, forced | (beta != 0), 35 * len(batch))
+        solved = solver.solve(index, batch, beta)
         # One product checks the whole batch of levels on every column.
-        gradients = sweeps.gradients() if sweeps else regression.gradients(solved, index)
+        gradients = regression.gradients(solved, index)
         outside, violated = _violations(regression, solved, index, gradients, batch, (1 + tolerance) * bounds)
         accepted = int(np.argmax(np.append(violated.any(axis=1), True)))
         coefs[done : done + accepted, index] = solved[:accepted]

@@ -46,10 +46,11 @@ def sweep_columns(
     beta: Floats,
     residual: Floats,
     state: Floats,
+    slopes: Floats,
 ) -> float:
     """Update each column in `visit` whose violation, in units of `slack`, exceeds `threshold`.
 
-    Returns the largest violation met.
+    Returns the largest violation met, and leaves in `slopes` the gradient that each visit found.
 
     Row j of `right`, `cross` and `effect` holds column j of right, left'S and left'X. The rows of
     `state` are right @ b and left'(y − Xb). Empty `data` stands for all ones.
@@ -61,6 +62,7 @@ def sweep_columns(
         slope = _dot(index, values, residual)
         for k in range(state.shape[1]):
             slope += cross[j, k] * state[0, k] - right[j, k] * state[1, k]
+        slopes[j] = slope
         pull = slope + sq_norms[j] * beta[j]
         step = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / (sq_norms[j] + l2[j]) - beta[j]
         violation = abs(slope - l2[j] * beta[j] - np.sign(beta[j]) * l1[j]) if beta[j] else abs(slope) - l1[j]

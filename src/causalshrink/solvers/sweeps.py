@@ -1,11 +1,13 @@
-"""The lasso on a working set of sparse columns, whose Gram matrix would cost more than sweeping them."""
+"""The lasso on sparse columns, whose Gram matrix would cost more than sweeping them."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints, Matrix
-from causalshrink.runtime import checkpoint
+from causalshrink.arrays import Floats, Mask, Matrix
+from causalshrink.runtime import checkpoint, serial_blas
 from causalshrink.solvers.gram_kernel import ROUNDING
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sparse_kernel import sweep_columns
@@ -13,7 +15,9 @@ from causalshrink.solvers.sparse_kernel import sweep_columns
 MAX_GRAM_SUPPORT = 6000
 """Past this many columns a Gram block is no way out of slow convergence, so sweeping goes on."""
 
-_PATIENCE, _MAX_SWEEPS = 60, 100_000
+_PATIENCE, _MAX_SWEEPS = 80, 100_000
+# Moving a column well before it violates its condition spares most levels a second full check.
+_THRESHOLD = 0.25
 
 
 class Sweeps:
@@ -34,64 +38,89 @@ class Sweeps:
         self._regression, self._l1, self._l2, self._tolerance = regression, l1 / 2, l2, tolerance
         columns, inner = regression.columns, right.T @ (left.T @ left)
         # Centred columns are orthogonal to the intercept, which is most often all that `left` holds.
-        self._centred = np.array_equal(left, columns.root[:, None])
-        cross = inner if self._centred else values.T @ left
+        cross = inner if np.array_equal(left, columns.root[:, None]) else values.T @ left
         data = values.data[:0] if np.all(values.data == 1) else values.data
-        rows = (
-            values.indices.view(np.uint32)
-            if values.indices.itemsize == 4
-            else values.indices.astype(np.uint32)
-        )
+        # Reading the row numbers takes much of a sweep's time.
+        rows = values.indices.astype(np.uint16 if columns.n <= 2**16 else np.uint32)
         arrays = values.indptr.astype(np.int64), rows, data, right.T, cross, cross - inner, columns.sq_norms
         self._storage = [np.require(array, requirements=["C", "W"]) for array in arrays]
         self._rounding = 50 * ROUNDING * np.sqrt(regression.yty * columns.sq_norms)
-        self._points = np.empty((0, columns.p + 2 * len(right) + columns.n))
+        self._usable = np.flatnonzero(np.isfinite(l1))
+        self._norms = np.sqrt(columns.sq_norms)
+        self._usable, self._norms, self._left_gram = np.isfinite(l1), np.sqrt(columns.sq_norms), left.T @ left
+        # A gradient moves by at most its column's norm times the distance that the residual travels, so
+        # one that was far below its bound need not be looked at for a while.
+        self._slopes = regression.xty.copy()
+        self._ceilings, self._travelled = np.abs(self._slopes), 0.0
+        self._anchor = self._point(np.zeros(columns.p))
 
     def _parts(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         p, q = self._right.shape[::-1]
         return point[:p], point[p + 2 * q :], point[p : p + 2 * q].reshape(2, q)
 
     def _point(self, beta: Floats) -> Floats:
-        for point in self._points[::-1]:
-            if np.array_equal(point[: len(beta)], beta):
-                return point
         residual, shift = self._regression.y - (self._values @ beta if beta.any() else 0), self._right @ beta
         return np.concatenate([beta, shift, self._left.T @ (residual + self._left @ shift), residual])
 
-    def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats | None:
-        """The solutions on the columns `index`, or None if they are too ill-conditioned to sweep."""
-        points = np.empty((len(levels), self._points.shape[1]))
-        points[0], l1 = self._point(start), np.zeros(len(start))
-        l1[index] = self._l1[index]
-        for k, level in enumerate(levels):
-            step = levels[k - 2] - levels[k - 1] if k > 1 else 0.0
-            if 0 < levels[k - 1] - level < 2 * step:
+    def path(self, levels: Floats, start: Floats, out: Floats) -> int:
+        """Write each level's solution to `out`. Returns how many were solved before sweeping got too slow."""
+        with serial_blas:
+            point = self._point(start)
+            before = point.copy()
+            for k, level in enumerate(levels):
+                step = levels[k - 1] - level if k else 0.0
+                last = levels[k - 2] - levels[k - 1] if k > 1 else 0.0
                 # The path is piecewise linear, so start from the extension of its last piece.
-                reach = (levels[k - 1] - level) / step
-                np.matmul([-reach, 1 + reach], points[k - 2 : k], out=points[k])
-            elif k:
-                points[k] = points[k - 1]
-            if not self._descend(index, level * l1, level * self._l2, points[k]):
-                return None
-        self._points = points
-        return points[:, index]
+                before -= point
+                before *= -step / last if 0 < step < 2 * last else 0.0
+                before += point
+                before, point = point, before
+                if not self._descend(
+                    level, max(level - 1.5 * step, 0.7 * level) if k else 0.7 * level, point
+                ):
+                    return k
+                out[k] = point[: len(start)]
+        return len(levels)
 
-    def gradients(self) -> Floats:
-        """X'(y − Xb) at each of the last solutions."""
-        p, q = self._right.shape[::-1]
-        residuals = self._points[:, p + 2 * q :]
-        if not self._centred:
-            residuals = residuals + self._points[:, p : p + q] @ self._left.T
-        return self._regression.columns.design.rmatmul(residuals.T).T
-
-    def _descend(self, index: Ints, l1: Floats, l2: Floats, point: Floats) -> bool:
-        """Sweep until a whole sweep finds nothing to move."""
+    def _descend(self, level: float, near: float, point: Floats) -> bool:
+        """Sweep the columns that matter at the level `near`, until no column at all has to move."""
         beta, residual, state = self._parts(point)
-        slack, visit, threshold = self._tolerance * l1 + self._rounding, index, 0.5
-        for _ in range(_PATIENCE if len(index) <= MAX_GRAM_SUPPORT else _MAX_SWEEPS):
+        l1 = level * np.where(self._usable, self._l1, 0.0)
+        penalty = l1, level * self._l2, self._tolerance * l1 + self._rounding
+        likely = np.abs(self._slopes) / max(near, 1e-150) >= self._l1
+
+        def sweep(chosen: Mask, threshold: float) -> float:
             checkpoint()
-            worst = sweep_columns(*self._storage, l1, l2, slack, threshold, visit, beta, residual, state)
-            if worst <= threshold and visit is index:
+            visit = np.flatnonzero((chosen | (beta != 0)) & self._usable)
+            return sweep_columns(
+                *self._storage, *penalty, threshold, visit, beta, residual, state, self._slopes
+            )
+
+        worst = previous = sweep(likely, _THRESHOLD)
+        for count in range(_MAX_SWEEPS):
+            if count > _PATIENCE and np.count_nonzero(beta) <= MAX_GRAM_SUPPORT:
+                break
+            # At the present rate, would another sweep find anything?
+            if worst * worst > max(previous, 1):
+                previous, worst = worst, sweep(likely, _THRESHOLD)
+                continue
+            self._travel_to(point)
+            doubtful, earlier = self._ceilings + self._travelled * self._norms > l1, beta.copy()
+            worst = sweep(doubtful, 1.0)
+            seen = (doubtful | (earlier != 0)) & self._usable
+            self._ceilings = np.where(
+                seen, np.abs(self._slopes) - self._travelled * self._norms, self._ceilings
+            )
+            if worst <= 1:
                 return True
-            visit, threshold = (index, 1.0) if worst <= 10 else (index[beta[index] != 0], 0.5)
+            self._anchor[:] = point
+            self._travelled += float(np.abs(beta - earlier) @ self._norms)
         return False
+
+    def _travel_to(self, point: Floats) -> None:
+        """Add the distance between this point's residual and the anchor's, and move the anchor there."""
+        self._anchor -= point
+        _, stored, (shift, along) = self._parts(self._anchor)
+        square = (1 + 1e-8) * (stored @ stored) + shift @ (2 * along - self._left_gram @ shift)
+        self._anchor[:] = point
+        self._travelled += math.sqrt(max(square, 0))
