@@ -153,3 +153,32 @@ def test_confounders_under_the_threshold_are_caught(count):
     assert_close(fit.published.params, cs.lasso_iv(**arguments, penalty=cs.Plugin()).params)
     assert abs(fit.params.iloc[0] - 1) < 2 * fit.bse.iloc[0] < abs(fit.published.params.iloc[0] - 1)
     assert "Published rule" in fit.summary()
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_the_default_interval_leaves_out_own_rows(size):
+    arguments = cs.simulate.many_instruments("sparse", random_state=1).arguments
+    cluster = np.arange(400) // size
+    options = arguments | ({"cluster": cluster} if size > 1 else {})
+    fit, published = cs.lasso_iv(**options), cs.lasso_iv(**options, penalty=cs.Plugin())
+    assert fit.inverted and fit.interval_test == "jackknife score" and not published.inverted
+    assert_close([fit.params, fit.bse], [published.params, published.bse])
+
+    y, d, z = (arguments[role] - arguments[role].mean(axis=0) for role in ROLES if role != "controls")
+    z = z[:, next(iter(fit.steps.values()))._support]
+    instrument = (z @ np.linalg.pinv(z) * (cluster[:, None] != cluster)) @ d
+    units = 399 if size == 1 else 100
+    for end in fit.conf_int().iloc[0]:
+        scores = np.bincount(cluster, instrument * (y - end * d))
+        share = scores.sum() ** 2 / (scores @ scores) * 399 / 400 / units
+        assert_close(stats.f.sf(share / (1 - share) * (units - 1), 1, units - 1), 0.05, 1e-6)
+
+
+@pytest.mark.parametrize("design", ["sparse", "weak"])
+def test_sensitivity_finds_intervals_as_the_fit_does(design):
+    fit = cs.lasso_iv(**cs.simulate.many_instruments(design, random_state=1).arguments)
+    rows = fit.sensitivity([1]).set_index("penalty")
+    assert rows.loc["1", ["lower", "upper"]].tolist() == pytest.approx(fit.conf_int().iloc[0].tolist())
+    # Two-stage least squares on all 100 instruments is several standard errors too high.
+    full = rows.loc["all controls"]
+    assert full.lower < 1 < full.estimate - 2 * full.std_error

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints
+from causalshrink.arrays import Ints
 from causalshrink.causal.handover import final_model
+from causalshrink.causal.stage import equation_fields
 from causalshrink.errors import InputError, check_choice
-from causalshrink.inference.covariance import covariance
 from causalshrink.inference.equation import Equation
 from causalshrink.inference.wild import WildTest, wild_cluster_test
+from causalshrink.results.estimate import Result
 from causalshrink.sample.sample import Sample
 
 
@@ -63,8 +64,8 @@ class Workings:
         places = [(equation, k) for equation in self.equations for k in range(len(equation.estimates))]
         return places[self.terms.index(name or self.terms[0])]
 
-    def sensitivity(self, factors: Sequence[float]) -> list[tuple[str, int, Floats, Floats, Floats]]:
-        """For each refit: its label, columns selected, estimates, covariance and degrees of freedom."""
+    def sensitivity(self, factors: Sequence[float]) -> list[tuple[str, int, Result]]:
+        """For each refit: its label, the number of columns selected, and its result."""
         if self.refit is None:
             raise InputError(
                 "sensitivity() varies a lasso's penalty, so it needs a fit that selects by "
@@ -73,12 +74,10 @@ class Workings:
         refits = {f"{factor:g}": self.refit(factor) for factor in factors}
         if self.unpenalised and (full := self.unpenalised()):
             refits["all controls"] = full
-        rows = []
-        for label, refit in refits.items():
-            variance = covariance(refit.equations, self.vcov, self.sample.clusters)
-            estimates = np.concatenate([equation.estimates for equation in refit.equations])
-            rows.append((label, refit.selected, estimates, variance.matrix, variance.df))
-        return rows
+        return [(label, refit.selected, self._result(refit)) for label, refit in refits.items()]
+
+    def _result(self, refit: Refit) -> Result:
+        return Result(method="Refit", **equation_fields(self.sample, refit.equations, self.vcov, self.terms))
 
     def wild_bootstrap(
         self, name: str | None, null: float, draws: int, alpha: float, random_state: int

@@ -151,7 +151,7 @@ def _ours(fit: Result, alpha: float) -> Model:
     offered = {"controls": fit.sample.n_controls, "instruments": fit.sample.n_instruments}
     covariance = fit.vcov_description
     if isinstance(fit, IVResult) and fit.inverted:
-        covariance += f", with intervals and p-values from the {fit.robust_test} test"
+        covariance += f", with intervals and p-values from the {fit.interval_test} test"
     return Model(
         method=fit.method,
         outcome=fit.outcome,

@@ -28,17 +28,27 @@ class IVResult(RegressionResult):
     ----------
     first_stage : The regression of the treatments on the instruments used; None if none was selected.
         With several treatments its coefficients are named "treatment: instrument".
-    inverted : Whether every interval and p-value comes from the robust test, and not from `bse`.
+    inverted : Whether every interval and p-value comes from the test `interval_test`, and not from `bse`.
     """
 
     first_stage: Result | None
     inverted: bool = False
     _tests: tuple[RobustTest, ...]
+    _score_test: RobustTest | None = None
 
     @property
     def robust_test(self) -> str:
         """The name of the test that `confidence_set` inverts by default."""
         return self._tests[0].statistic.name
+
+    @property
+    def interval_test(self) -> str:
+        """The name of the test behind `conf_int` and `pvalues`, if they are `inverted`."""
+        return self._interval_test.statistic.name
+
+    @property
+    def _interval_test(self) -> RobustTest:
+        return self._score_test or self._tests[0]
 
     def confidence_set(
         self, alpha: float = 0.05, *, treatment: str | None = None, test: str | None = None
@@ -100,7 +110,7 @@ class IVResult(RegressionResult):
         """Two-sided p-values for a zero effect."""
         if self._identified(0.05) and not self.inverted:
             return super().pvalues
-        pvalues = [self._tests[0].pvalues(k, np.zeros(1)) for k in range(len(self.names))]
+        pvalues = [self._interval_test.pvalues(k, np.zeros(1)) for k in range(len(self.names))]
         return self._series(np.concatenate(pvalues), "p_value")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -108,7 +118,7 @@ class IVResult(RegressionResult):
         if not self._identified(alpha):
             ends = [(-np.inf, np.inf)] * len(self.names)
         elif self.inverted:
-            sets = [self.confidence_set(alpha, treatment=name).intervals for name in self.names]
+            sets = [self._interval_test.confidence_set(k, alpha).intervals for k in range(len(self.names))]
             ends = [
                 (np.min([b, *np.ravel(s)]), np.max([b, *np.ravel(s)]))
                 for s, b in zip(sets, self._estimates, strict=True)

@@ -54,17 +54,11 @@ class RegressionResult(Result):
         factors = [check_number("factors", factor, strict=True) for factor in np.atleast_1d(factors).tolist()]
         frames = []
         with recording(mute=True):
-            for label, selected, estimates, matrix, df in self._again().sensitivity(factors):
-                refit = Result(
-                    **{**self._base_fields(), "_estimates": estimates, "_covariance": matrix, "_df": df}
-                )
+            for label, selected, refit in self._again().sensitivity(factors):
                 frame = refit.tidy(alpha).reset_index()
                 frame.insert(0, "penalty", label)
                 frames.append(frame.assign(selected=selected))
         return pd.concat(frames, ignore_index=True)
-
-    def _base_fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Result.__dataclass_fields__}
 
     def wild_bootstrap(
         self,

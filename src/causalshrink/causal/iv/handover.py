@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +14,23 @@ from causalshrink.causal.coefficients import independent_columns
 from causalshrink.causal.workings import Workings
 from causalshrink.design.projection import Projection
 from causalshrink.design.qr import orthonormal_basis
-from causalshrink.errors import IdentificationError, InputError
+from causalshrink.errors import InputError
+from causalshrink.results.estimate import Result
 from causalshrink.sample.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
 class IVWorkings(Workings):
-    """`Workings` with `model`, which fits the final stage in linearmodels, or says why there is none."""
+    """The workings of an instrumented fit.
+
+    Attributes
+    ----------
+    model : Fits the final stage in linearmodels, or says why there is none.
+    refits : For multiples of the penalty, each refit's label, columns selected and result.
+    """
 
     model: Callable[[], Any] | str = ""
+    refits: Callable[[Sequence[float]], Iterator[tuple[str, int, Result]]] | None = None
 
     def to_linearmodels(self) -> Any:
         """The final stage, fitted by linearmodels."""
@@ -30,17 +38,9 @@ class IVWorkings(Workings):
             raise InputError(f"to_linearmodels() needs one final two-stage regression, but {self.model}.")
         return self.model()
 
-    def sensitivity(self, factors: Sequence[float]) -> list[tuple[str, int, Floats, Floats, Floats]]:
-        """As for any lasso, with NaN at a penalty that selects too few instruments."""
-        rows: dict[str, tuple[str, int, Floats, Floats, Floats]] = {}
-        count = len(self.terms)
-        for factor in factors:
-            try:
-                rows |= {row[0]: row for row in super().sensitivity([factor])}
-            except IdentificationError:
-                nothing = np.full((count, count), np.nan)
-                rows[f"{factor:g}"] = (f"{factor:g}", 0, nothing[0], nothing, nothing[0])
-        return sorted(rows.values(), key=lambda row: row[0] == "all controls")
+    def sensitivity(self, factors: Sequence[float]) -> list[tuple[str, int, Result]]:
+        """Whole results, so that each interval is found as the fit's own was."""
+        return list(self.refits(factors)) if self.refits else super().sensitivity(factors)
 
 
 def full_model(

@@ -1,50 +1,23 @@
 """Lasso IV (Belloni, Chen, Chernozhukov and Hansen 2012; Chernozhukov, Hansen and Spindler 2015)."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from causalshrink.arrays import Ints, Variable
+from causalshrink.arrays import Variable
 from causalshrink.causal.call import estimator
-from causalshrink.causal.crossfit import CrossFitting, median_of_splits
+from causalshrink.causal.crossfit import CrossFitting
 from causalshrink.causal.iv.cross_fitted import CrossFitted
-from causalshrink.causal.iv.diagnostics import WEAK_F, assess, rank_statistics, warn_if_thin
-from causalshrink.causal.iv.first_stage import first_stage
-from causalshrink.causal.iv.handover import IVWorkings, full_model, residual_model
-from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
-from causalshrink.causal.iv.stages import Stages, sup_score_test
+from causalshrink.causal.iv.lasso_result import FinalStage, cross_fitted_result
+from causalshrink.causal.iv.lassos import Lassos
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.learners import check_no_lasso_options
-from causalshrink.causal.stage import equation_fields, result_fields
-from causalshrink.causal.underselection import MATERIAL_SHIFT, signal_left
-from causalshrink.causal.workings import Refit
-from causalshrink.errors import (
-    IdentificationError,
-    InputError,
-    WeakInstrumentWarning,
-    check_choice,
-    listing,
-    recording,
-    warn,
-)
-from causalshrink.inference.covariance import Covariance, resolve_kind
-from causalshrink.inference.inversion import RobustTest
+from causalshrink.errors import InputError, check_choice
+from causalshrink.inference.covariance import resolve_kind
 from causalshrink.results.iv import IVResult
-from causalshrink.sample.sample import Sample, read_sample, report_redundant
+from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.tuning.names import Penalty, as_rule
-
-_METHOD = "Lasso IV"
-_DENSE_SIGNAL = 3.0
-_SELECTED_F = "These instruments were selected for their fit, so this regression overstates their strength."
-
-_WIDENED = (
-    "The plug-in rule left out controls that matter, so more were admitted at a lower penalty. "
-    "penalty=Plugin() gives the published procedure, shown above for comparison."
-)
 
 
 @estimator
@@ -82,7 +55,8 @@ def lasso_iv(
     final : "orthogonal" runs IV on each variable's residual from its own lasso on the controls.
         "union" runs two-stage least squares with every control that any lasso selected.
     penalty : A number or a tuning rule. The default is the plug-in rule, checked for under-selection of
-        controls; `Plugin()` is the published procedure without that check.
+        controls, with an interval that allows for an overfit first stage. `Plugin()` is the published
+        procedure, with neither.
     post : Take fits from post-lasso, or else from the lassos themselves.
     learner : One of our predictors or any scikit-learn regressor, in place of the lassos. It is always
         cross-fitted.
@@ -124,14 +98,13 @@ def lasso_iv(
         lassos = Lassos.run(
             sample, rule, context, choose_instruments=choose_instruments, post=post, orthogonal=orthogonal
         )
-        fit = _guarded if penalty is None else _whole_sample
-        result, words = fit(lassos, given, orthogonal, vcov), rule.describe(context)
+        result = FinalStage(given, orthogonal, vcov, guard=penalty is None).result(lassos)
+        words = rule.describe(context)
     else:
         if not choose_instruments and not len(sample.controls):
             raise InputError("There is nothing to cross-fit: give controls=, or select='instruments'.")
-        result = _cross_fitted(
-            CrossFitted(sample, rule, context, post, learner, choose_instruments), crossing, vcov
-        )
+        fitter = CrossFitted(sample, rule, context, post, learner, choose_instruments)
+        result = cross_fitted_result(fitter, crossing, vcov)
         words = crossing.describe_with(rule, context, learner)
     return replace(result, sample=given.info, penalty=words)
 
@@ -150,155 +123,3 @@ def _read(read: Callable[..., Sample], select: str | None) -> tuple[Sample, bool
     if spare:
         sample = read(penalised=("controls",))
     return sample, len(sample.instruments) > len(sample.treatment)
-
-
-def _guarded(lassos: Lassos, given: Sample, orthogonal: bool, vcov: str | None) -> IVResult:
-    """The plug-in fit, unless controls just under its threshold move the estimate."""
-    wider = lassos.widened()
-    if wider is not None:
-        with recording(mute=True), suppress(IdentificationError):
-            published = _whole_sample(lassos, given, orthogonal, vcov)
-            shifts = np.abs(wider.equation(orthogonal).estimates - published.params) / published.bse
-            lassos = wider if shifts.max() > MATERIAL_SHIFT else lassos
-    result = _whole_sample(lassos, given, orthogonal, vcov)
-    if lassos is not wider:
-        return result
-    return replace(result, published=replace(published, _workings=None), notes=(_WIDENED,))
-
-
-def _whole_sample(lassos: Lassos, given: Sample, orthogonal: bool, vcov: str | None) -> IVResult:
-    sample = lassos.sample
-    chosen = {"instruments": lassos.chosen_instruments} if lassos.first else {}
-    chosen |= {"controls": lassos.all_chosen_controls} if lassos.on_controls else {}
-    record = {"steps": lassos.steps(), **_selection_fields(sample, chosen)}
-
-    def refit(factor: float) -> Refit:
-        again = lassos.rescaled(factor)
-        count = len(again.all_chosen_controls) + (len(again.chosen_instruments) if again.first else 0)
-        return Refit([again.equation(orthogonal)], count)
-
-    def model() -> Any:
-        if not lassos.is_two_stage(orthogonal):
-            names = [f"predicted {name}" for name in sample.treatment.names] if lassos.first else None
-            return residual_model(
-                sample, *lassos.orthogonalised, names or sample.instruments.named(lassos.used), vcov
-            )
-        controls = lassos.chosen_controls if sample is given else np.arange(len(given.controls))
-        return full_model(given, controls, lassos.used, vcov)
-
-    workings = IVWorkings(sample, [], vcov, refit, partial(_unpenalised, lassos), model=model)
-    if lassos.first:
-        test = sup_score_test(sample, lassos.instruments, lassos.control_span, vcov)
-    else:
-        test = lassos.stages.robust_test(vcov)
-        report_redundant(
-            "instruments", sample.instruments, np.setdiff1d(lassos.chosen_instruments, lassos.used)
-        )
-    try:
-        equation = lassos.equation(orthogonal)
-    except TooFewSelected:
-        return _without_estimate(sample, test, vcov, workings, record)
-    first = first_stage(lassos.stages, vcov, (_SELECTED_F,) if lassos.first else ())
-    warn_if_thin(sample, lassos.used)
-    assess(lassos.stages, test, first.effective_f, _needed_f(lassos))
-    return IVResult(
-        method=_METHOD,
-        **equation_fields(sample, [equation], vcov),
-        **record,
-        first_stage=first.result,
-        statistics=first.statistics | rank_statistics(test),
-        _tests=(test,),
-        _workings=replace(workings, equations=[equation]),
-    )
-
-
-def _needed_f(lassos: Lassos) -> float:
-    """The best of K irrelevant instruments has an F of about 2 log K, and selection adds as much to any.
-
-    If the instruments left out still predict, those selected won among near equals, largely by luck.
-    """
-    if not lassos.first:
-        return WEAK_F
-    dense = any(each.fit.loadings is not None and signal_left(each) > _DENSE_SIGNAL for each in lassos.first)
-    return (WEAK_F + 4 * np.log(np.count_nonzero(lassos.instruments.sq_norms))) * (3 if dense else 1)
-
-
-def _unpenalised(lassos: Lassos) -> Refit | None:
-    """Two-stage least squares on all the candidates, if there are few enough for it to be informative."""
-    sample = lassos.sample
-    if 2 * (len(sample.controls) + len(sample.instruments)) >= sample.n - sample.projection.rank:
-        return None
-    stages = Stages.fit(sample, lassos.controls, lassos.instruments, sample.instruments.names)
-    try:
-        stages.check(sample.controls.names)
-    except IdentificationError:
-        return None
-    return Refit(
-        [stages.two_stage()], len(sample.controls) + (len(sample.instruments) if lassos.first else 0)
-    )
-
-
-def _cross_fitted(fitter: CrossFitted, crossing: CrossFitting, vcov: str | None) -> IVResult:
-    sample, fits = fitter.sample, fitter.run(crossing)
-    test, record = fits[0].robust_test(vcov), _selection_fields(sample, fitter.chosen)
-    workings = IVWorkings(sample, [], vcov, model="a median over repeated splits has none; use repeats=1")
-    stages = [fit.stages for fit in fits if fit.stages is not None]
-    if 2 * len(stages) <= len(fits):
-        return _without_estimate(sample, test, vcov, workings, record)
-    equations, lead = [each.two_stage() for each in stages], stages[0]
-    estimates, variance = median_of_splits([[each] for each in equations], vcov, sample.clusters)
-    first = first_stage(lead, vcov)
-    used = fitter.chosen.get("instruments", np.arange(0)) if fitter.choose_instruments else lead.used
-    warn_if_thin(sample, used)
-    assess(lead, test, first.effective_f)
-    if len(fits) == 1:
-        workings = replace(
-            workings,
-            model=lambda: residual_model(
-                sample, lead.y, lead.d, lead.instruments.to_dense(), lead.names, vcov
-            ),
-        )
-    return IVResult(
-        method=_METHOD,
-        **result_fields(sample, sample.treatment.names, estimates, variance),
-        **record,
-        first_stage=first.result,
-        statistics=first.statistics | rank_statistics(test),
-        notes=("The first stage and the robust set come from one split.",) if len(fits) > 1 else (),
-        _tests=(test,),
-        _workings=workings,
-    )
-
-
-def _selection_fields(sample: Sample, chosen: dict[str, Ints]) -> dict[str, Any]:
-    return {
-        "selected": [
-            name for role, columns in chosen.items() for name in getattr(sample, role).named(columns)
-        ],
-        "selection": {role: (len(columns), len(getattr(sample, role))) for role, columns in chosen.items()},
-    }
-
-
-def _without_estimate(
-    sample: Sample, test: RobustTest, vcov: str | None, workings: IVWorkings, record: dict[str, Any]
-) -> IVResult:
-    names, count = sample.treatment.names, len(sample.treatment)
-    warn(
-        f"{'No instrument was' if count == 1 else 'Too few instruments were'} selected for "
-        f"{listing(names)}, so there is no estimate. confidence_set() is still valid; ridge_iv suits many "
-        "instruments that are each weak.",
-        WeakInstrumentWarning,
-    )
-    nothing = np.full((count, count), np.nan)
-    variance = Covariance(
-        nothing, np.full(count, np.inf), resolve_kind(vcov, sample.clusters), "none, as there is no estimate"
-    )
-    return IVResult(
-        method=_METHOD,
-        **result_fields(sample, names, nothing[0], variance),
-        **record,
-        first_stage=None,
-        statistics=rank_statistics(test),
-        _tests=(test,),
-        _workings=replace(workings, model="too few instruments were selected"),
-    )

@@ -156,9 +156,15 @@ class Lassos:
             else self.chosen_controls
         )
 
+    @property
+    def chosen(self) -> dict[str, Ints]:
+        """The columns selected, for each role that was chosen from."""
+        chosen = {"instruments": self.chosen_instruments} if self.first else {}
+        return chosen | ({"controls": self.all_chosen_controls} if self.on_controls else {})
+
     @cached_property
     def control_span(self) -> Span:
-        """The regression of [y, D] on those."""
+        """The regression of [y, D] on the controls that any lasso selected."""
         sample = self.sample
         span = Span(self.controls, np.column_stack([sample.y, sample.d]), self.all_chosen_controls)
         check_identified(sample, span.residuals[:, 1:], span=span, names=sample.controls.names)
