@@ -12,7 +12,7 @@ from causalshrink.arrays import Floats, Variable
 from causalshrink.errors import check_choice, check_number
 from causalshrink.predict.inputs import Recipe, read_training
 from causalshrink.predict.problem import Problem, penalty_factors
-from causalshrink.runtime import check_size
+from causalshrink.runtime import check_size, serial_lapack
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import ElasticNetFamily, Family
 from causalshrink.solvers.group import GroupFamily
@@ -77,10 +77,11 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> P
     cheap = len(levels) <= 20 or regression.columns.p <= 500
     if penalties is not None and cheap and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
         family = replace(family, tolerance=0.0)
-    if isinstance(family, LogitFamily):
-        means, coefs = family.fits(regression, levels)
-    else:
-        means, coefs = np.full(len(levels), problem.mean), family.path(regression, levels)
+    with serial_lapack:
+        if isinstance(family, LogitFamily):
+            means, coefs = family.fits(regression, levels)
+        else:
+            means, coefs = np.full(len(levels), problem.mean), family.path(regression, levels)
     if penalties is not None:
         given = np.array(penalties, dtype=float, ndmin=1)
         rows = np.searchsorted(-levels, -given)
@@ -165,4 +166,7 @@ def lars_path(
     sample, recipe = read_training(X, y, formula, sample_weight)
     family = LarsFamily(**shape_options(standardize, penalty_factor, sample.controls))
     problem = Problem.of(sample)
-    return _path(problem, recipe, *family.knots(problem.regression, drops=method == "lasso"), problem.mean)
+    with serial_lapack:
+        return _path(
+            problem, recipe, *family.knots(problem.regression, drops=method == "lasso"), problem.mean
+        )

@@ -68,11 +68,10 @@ class _ActiveSet:
         self._held[place:k], self.index = self._held[place + 1 : k + 1], np.delete(self.index, place)
         upper = np.delete(lapack.dtpttr(k + 1, self._factor)[0], place, axis=1)
         if place < k:
-            upper[place:k, place:] = lapack.dtpqrt(
-                0, min(8, k - place), upper[place + 1 :, place:], upper[place : place + 1, place:]
-            )[0]
+            below, row = upper[place + 1 :, place:], upper[place : place + 1, place:]
+            upper[place:k, place:] = lapack.dtpqrt(0, min(8, k - place), below, row)[0]
         self._factor = lapack.dtrttp(upper[:k])[0] if k else np.empty(0)
-        # Subtracting leaves behind the rounding error of the larger set, which may have been nearly collinear.
+        # Subtracting leaves the rounding error of the larger set, which may have been nearly collinear.
         self.coefs[:] = 0
         if k:
             self.coefs[:, self.index] = lapack.dpptrs(k, self._factor, self._targets[self.index])[0].T
