@@ -8,7 +8,8 @@ from scipy.linalg import toeplitz
 
 from causalshrink.arrays import Floats, Matrix
 from causalshrink.errors import check_choice, check_count, check_number
-from causalshrink.simulate.draw import Draw, Seed, correlated_normals
+from causalshrink.runtime import check_size
+from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 
 
 class Setting(NamedTuple):
@@ -56,7 +57,7 @@ def treated_and_controls(design: str = "conf-dense", *, random_state: Seed = 0) 
     the confounder ("hidden"), or sparse counts in place of normals ("counts").
     """
     check_choice("design", design, ATT_DESIGNS)
-    generator, (n0, n1, p, shift, variants) = np.random.default_rng(random_state), ATT_DESIGNS[design]
+    generator, (n0, n1, p, shift, variants) = seeded(random_state), ATT_DESIGNS[design]
     if "counts" in variants:
         return _purchases(n0, n1, p, 5, shift, generator, binary=False)
     d = np.repeat([0.0, 1.0], [n0, n1])
@@ -93,7 +94,8 @@ def gift_card(
     counts = {"controls": controls, "treated": treated, "products": products, "purchases": purchases}
     n0, n1, p, draws = (check_count(name, value, 2) for name, value in counts.items())
     check_number("targeting", targeting, -10, 10)
-    return _purchases(n0, n1, p, draws, targeting, np.random.default_rng(random_state), binary=True)
+    check_size(2 * (n0 + n1) * draws + 4 * p, f"Drawing {n0 + n1:,} customers' purchases", "Use fewer.")
+    return _purchases(n0, n1, p, draws, targeting, seeded(random_state), binary=True)
 
 
 def _purchases(

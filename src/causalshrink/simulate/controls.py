@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.linalg import toeplitz
 
-from causalshrink.errors import check_choice
-from causalshrink.simulate.draw import Draw, Seed, correlated_normals
+from causalshrink.errors import check_choice, check_count
+from causalshrink.runtime import check_size
+from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 
 CONTROL_DESIGNS = {
     "bch": (1.0, 0.618),
@@ -24,12 +25,14 @@ def many_controls(design: str = "bch", *, n: int | None = None, p: int = 200, ra
     "underselect" has 500 rows and ten small, equal coefficients just under the lasso's threshold.
     """
     check_choice("design", design, CONTROL_DESIGNS)
-    generator, (in_treatment, in_outcome) = np.random.default_rng(random_state), CONTROL_DESIGNS[design]
+    generator, (in_treatment, in_outcome) = seeded(random_state), CONTROL_DESIGNS[design]
+    n = (500 if design == "underselect" else 100) if n is None else check_count("n", n)
+    check_size(max(n, check_count("p", p)) * p, f"A design of {n:,} rows and {p:,} controls", "Use fewer.")
     if design == "underselect":
-        controls = generator.standard_normal((n or 500, p))
+        controls = generator.standard_normal((n, p))
         raw = index = 0.12 * controls[:, :10].sum(axis=1)
     else:
-        controls, coefs = correlated_normals(n or 100, p, 0.5, generator), 1 / np.arange(1, p + 1) ** 2
+        controls, coefs = correlated_normals(n, p, 0.5, generator), 1 / np.arange(1, p + 1) ** 2
         raw = controls @ coefs
         index = raw / np.sqrt(coefs @ toeplitz(0.5 ** np.arange(p)) @ coefs)
 

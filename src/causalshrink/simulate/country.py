@@ -8,7 +8,7 @@ import pandas as pd
 
 from causalshrink.errors import InputError, check_choice, check_count
 from causalshrink.runtime import check_size
-from causalshrink.simulate.draw import Seed, correlated_normals
+from causalshrink.simulate.draw import Seed, correlated_normals, seeded
 
 CENSUS_DESIGNS = {
     "areas": (0.15, 0.0),
@@ -66,7 +66,7 @@ def census(
     most = households // _VILLAGES * _SURVEYED_VILLAGES if design == "villages" else households
     if check_count("surveyed", surveyed, 2) > most:
         raise InputError(f"surveyed={surveyed} is more than the {most} households within reach in an area.")
-    generator, n = np.random.default_rng(random_state), areas * households
+    generator, n = seeded(random_state), areas * households
     check_size(n * p, f"A census of {n:,} households and {p:,} covariates", "Use fewer.")
     area, within = np.divmod(np.arange(n), households)
     village, size = area * _VILLAGES + within % _VILLAGES, 1 + generator.poisson(3, n)

@@ -8,7 +8,8 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
 from causalshrink.errors import check_choice, check_count
-from causalshrink.simulate.draw import Draw, Seed, correlated_normals
+from causalshrink.runtime import check_size
+from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 
 _ROWS = 400
 
@@ -65,7 +66,7 @@ def many_instruments(design: str = "dense", *, treatments: int = 1, random_state
     `treatments` have the same effect, and first stages of their own that are as strong.
     """
     check_choice("design", design, INSTRUMENT_DESIGNS)
-    settings, generator = INSTRUMENT_DESIGNS[design], np.random.default_rng(random_state)
+    settings, generator = INSTRUMENT_DESIGNS[design], seeded(random_state)
     clusters = np.arange(_ROWS) // settings.cluster_size
 
     def shared(draws: Floats) -> Floats:
@@ -90,7 +91,8 @@ def many_instruments(design: str = "dense", *, treatments: int = 1, random_state
         judges = np.repeat(np.arange(60), [3, 6, 11] * 20)
         z, absorbed = np.eye(60)[judges], judges // 3
 
-    coefs = generator.standard_normal((settings.count, check_count("treatments", treatments)))
+    check_size(8 * _ROWS * check_count("treatments", treatments), f"treatments={treatments:,}", "Use fewer.")
+    coefs = generator.standard_normal((settings.count, treatments))
     if settings.relevant is not None:
         leading = np.arange(settings.count) < settings.relevant
         coefs *= np.roll(leading, settings.relevant)[:, None]
