@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from reference import assert_close
 from scipy import sparse
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -165,3 +166,59 @@ def test_bad_new_data(frame, change, message):
 def test_bad_options(frame, model, message):
     with pytest.raises(cs.InputError, match=message):
         model.fit(frame, "y")
+
+
+@pytest.mark.filterwarnings("ignore::causalshrink.DroppedRowsWarning", "ignore:Skipping check")
+def test_scikit_learns_checks_at_a_fixed_penalty():
+    reason = "weights are rescaled to mean 1, so they equal repeated rows only if λ is rescaled with them"
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    results = check_estimator(cs.Lasso(1.0), expected_failed_checks=dict.fromkeys(checks, reason))
+    assert [each["check_name"] for each in results if each["status"] == "xfail"] == checks
+
+
+@pytest.mark.parametrize("model", [cs.Lasso, cs.LogisticLasso])
+def test_score_drops_incomplete_rows(frame, model):
+    logit = model is cs.LogisticLasso
+    frame = frame.assign(y=np.where(frame.y > frame.y.median(), "up", "down")) if logit else frame
+    fit = model(5.0, formula="y ~ x0 + x1").fit(frame)
+    holed = frame.assign(y=frame.y.mask(frame.index < 2), x1=frame.x1.mask(frame.index == 2))
+    with pytest.warns(cs.DroppedRowsWarning, match="3 rows"):
+        score = fit.score(holed, sample_weight="w")
+    metric = accuracy_score if logit else r2_score
+    assert score == pytest.approx(metric(frame.y[3:], fit.predict(frame[3:]), sample_weight=frame.w[3:]))
+    with pytest.raises(cs.InputError, match="y= "):
+        fit.score(frame.assign(y="sideways"))
+
+
+def test_a_failed_refit_leaves_the_last_fit_whole(frame):
+    X, high = frame[["x0", "x2"]], frame.y > frame.y.median()
+    model = cs.LogisticLasso(1.0).fit(X, high)
+    expected = model.predict(X)
+    with pytest.raises(cs.InputError):
+        model.set_params(penalty="?").fit(X, np.where(high, "a", "b"))
+    assert np.array_equal(model.predict(X), expected)
+
+
+def test_random_state_follows_scikit_learn(frame):
+    def curve(seed):
+        return cs.Lasso(random_state=seed).fit(frame, "y").curve_.values[50]
+
+    assert curve(None) != curve(None)
+    assert curve(np.random.RandomState(1)) == curve(np.random.RandomState(1)) != curve(0)
+    roles = {"outcome": "y", "treatment": "x0", "controls": "x1 + x2 + sector"}
+    fit = cs.partialling_out(frame, **roles, folds=3, random_state=None)
+    assert fit.to_statsmodels().params["x0"] == pytest.approx(fit.params["x0"])
+
+
+def test_formulas_with_many_parentheses_or_a_negation(frame):
+    powers = " + ".join(f"I(x0 > {k / 50})" for k in range(60))
+    assert len(cs.Ridge(1.0, formula=powers).fit(frame, "y").coef_) == 60
+    assert len(cs.Ridge(1.0, formula="I((x0 > 0) & ~(x1 > 0))").fit(frame, "y").coef_) == 1
+
+
+def test_the_test_rows_outcomes_and_levels_do_not_reach_the_fit(frame):
+    model = cs.Lasso("holdout", formula="y ~ bs(x0, df=4) + sector")
+    expected, test = model.fit(frame).params_, frame.index.isin(model.test_.rows)
+    model.fit(frame.assign(y=frame.y.mask(test, 1e6), sector=frame.sector.mask(test, "new")))
+    assert model.params_["sector[new]"] == 0
+    assert_close(model.params_.drop("sector[new]"), expected)

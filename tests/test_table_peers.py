@@ -108,3 +108,20 @@ def test_our_results_work_in_summary_col_and_maketables(data):
     assert frame.loc["N", "wage"] == 600
     latex = maketables.ETable([ours, theirs], model_stats=["N", "se_type"]).make(type="tex")
     assert all(text in latex for text in ("wage", "0.5", "0.125", "600", "HC3"))
+
+
+@pytest.mark.parametrize("spelling", ["C(year)[1]", "C(year)[T.1]"])
+def test_a_level_has_one_row_whichever_library_spells_it(data, spelling):
+    fits = [smf.ols("y ~ C(year)", data).fit(), cs.ols(data, outcome="y", treatment="C(year)")]
+    shown = cs.table(fits, keep=spelling, labels={spelling: "Year 1"}).to_frame(formatted=False)
+    assert shown.loc[("Year 1", "estimate")].tolist() == pytest.approx([fits[1].params["C(year)[1]"]] * 2)
+    assert "[T." not in str(cs.table(fits))
+    # Without an intercept, statsmodels' C(year)[1] is a mean and not a contrast.
+    assert "C(year)[T.1]" in str(cs.table([fits[0], smf.ols("y ~ 0 + C(year)", data).fit()]))
+
+
+def test_labels_that_match_nothing_are_named(data):
+    fit = cs.ols(data, outcome="y", treatment="x + high", absorb="firm")
+    known = dict.fromkeys(["y", "high", "firm", "firm fixed effects", "Observations", "A"], "Label")
+    with pytest.warns(cs.CausalShrinkWarning, match="results: 'hihg'. Did you mean 'high'"):
+        cs.table({"A": fit}, keep="x", labels=known | {"hihg": "High"})

@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import ModuleType
 
@@ -140,6 +140,15 @@ def check_count(argument: str, value: object, low: int = 1) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= low:
         return int(value)
     raise InputError(f"{argument}={value!r} is not valid; give a whole number of at least {low}.")
+
+
+def check_vector(argument: str, values: object, size: int, things: str, advice: str = "") -> np.ndarray:
+    """Return a finite number for each of `size` things."""
+    with suppress(TypeError, ValueError):
+        vector = np.asarray(values, dtype=float)
+        if vector.shape == (size,) and np.isfinite(vector).all():
+            return vector
+    raise InputError(f"{argument}= must give a finite number for each of the {size:,} {things}.{advice}")
 
 
 def check_seed(random_state: RandomState) -> int:

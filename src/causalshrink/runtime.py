@@ -8,11 +8,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from causalshrink.errors import InputError
+from causalshrink.errors import InputError, recording
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -132,6 +132,22 @@ serial_blas = _Serial(0)
 """For work made of many small products, which threads only slow down."""
 serial_lapack = _Serial(1)
 """Held during a fit: SciPy's idle threads spin, and would slow NumPy's next product severalfold."""
+
+
+class _OutOfMemoryError(InputError, MemoryError):
+    """Each matrix was within the limit, but the system had no room for all of them."""
+
+
+@contextmanager
+def fitting() -> Iterator[list[str]]:
+    """The setting of every fit. It gives the list in which the fit's warnings are recorded."""
+    try:
+        with recording() as messages, serial_lapack:
+            yield messages
+    except MemoryError as error:
+        raise _OutOfMemoryError(
+            f"The fit ran out of memory ({error}). Use fewer rows or columns, or allow the process more."
+        ) from error
 
 
 def thread_count() -> int:

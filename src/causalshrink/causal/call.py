@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
-from causalshrink.errors import check_seed, recording
+from causalshrink.errors import check_seed
 from causalshrink.results.estimate import Result
 from causalshrink.results.regression import RegressionResult
 from causalshrink.results.replay import Replay
-from causalshrink.runtime import serial_lapack
+from causalshrink.runtime import fitting
 from causalshrink.sample.sample import preserving_raw
 
 Arguments = ParamSpec("Arguments")
@@ -24,7 +24,7 @@ def estimator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Re
         if "random_state" in kwargs:
             # Drawn once, so that the result can repeat this very fit.
             kwargs["random_state"] = check_seed(kwargs["random_state"])  # type: ignore[arg-type]
-        with recording() as messages, serial_lapack:
+        with fitting() as messages:
             result = function(*args, **kwargs)
         changes: dict[str, Any] = {"warnings": tuple(messages)}
         if isinstance(result, RegressionResult):

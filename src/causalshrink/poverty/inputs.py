@@ -17,7 +17,7 @@ from causalshrink.poverty.census import Census, Covariates, Places, require_colu
 from causalshrink.results.poverty import COLUMNS
 from causalshrink.results.summary import number
 from causalshrink.sample.arguments import is_absent, named_terms
-from causalshrink.sample.frames import as_numbers, as_pandas, column, has_column, is_text
+from causalshrink.sample.frames import as_frame, as_numbers, column, has_column, is_text
 from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.solvers.hierarchy import Hierarchy
@@ -115,7 +115,7 @@ def read_inputs(
 
 
 def _frame(argument: str, data: Any) -> pd.DataFrame:
-    frame = as_pandas(pd.DataFrame(data) if isinstance(data, dict) else data)
+    frame = as_frame(argument, data)
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"The {argument} must be a pandas, polars or Arrow data frame, not {type(data).__name__}."

@@ -22,7 +22,7 @@ from causalshrink.predict.inputs import Recipe, as_table, read_scored, read_trai
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
 from causalshrink.results.summary import Summary, layout, number, sample_facts
-from causalshrink.runtime import serial_lapack
+from causalshrink.runtime import fitting
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
 from causalshrink.tuning.crossval import CrossValidation
@@ -97,7 +97,7 @@ class Predictor(BaseEstimator, ABC):
         """
         # A fit that fails or is interrupted must not leave its attributes mixed with an earlier fit's.
         fresh = copy.copy(self)
-        with recording() as messages, serial_lapack:
+        with fitting() as messages:
             fresh._fit_rows(*fresh._read(X, _flattened(y), sample_weight, cluster))
         vars(self).update(vars(fresh))
         self.warnings_ = tuple(messages)

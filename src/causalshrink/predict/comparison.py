@@ -15,14 +15,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import InputError, RandomState, check_choice, check_seed, counted, recording
+from causalshrink.errors import InputError, RandomState, check_choice, check_seed, counted
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.forecast import ForecastError
-from causalshrink.predict.inputs import Recipe, as_table, read_training
+from causalshrink.predict.inputs import Recipe, as_table, check_formula, read_training
 from causalshrink.predict.lasso import ElasticNet, Lasso
 from causalshrink.predict.ridge import Ridge
 from causalshrink.results.summary import Summary, layout, number
-from causalshrink.runtime import progress, serial_lapack
+from causalshrink.runtime import fitting, progress
 from causalshrink.sample.sample import Sample
 from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.folds import Split, make_splits
@@ -125,8 +125,9 @@ def compare(
     random_state = check_seed(random_state)
     models, X = named_models(models, random_state), as_table(X)
     read = cache(lambda terms: read_training(X, y, terms, sample_weight, cluster))
-    with recording() as messages, serial_lapack:
-        readings = {name: read(getattr(model, "formula", None) or formula) for name, model in models.items()}
+    with fitting() as messages:
+        formulas = {name: getattr(model, "formula", None) or formula for name, model in models.items()}
+        readings = {name: read(check_formula(terms)) for name, terms in formulas.items()}
         sample = _common_sample([sample for sample, _ in readings.values()])
         splits = _splits(folds, sample, random_state)
         frame = X if formula is None and isinstance(X, pd.DataFrame) else None

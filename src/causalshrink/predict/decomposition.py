@@ -9,9 +9,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed
+from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed, check_vector
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.comparison import named_models
+from causalshrink.predict.inputs import as_table
 from causalshrink.runtime import progress
 
 
@@ -87,13 +88,8 @@ def bias_variance(
 
 
 def _signal(truth: Any, X: Any) -> Floats:
-    signal, n = np.asarray(truth(X) if callable(truth) else truth, dtype=float), np.shape(X)[0]
-    if signal.shape != (n,) or not np.isfinite(signal).all():
-        raise InputError(
-            f"truth= must give a finite mean for each of the {n:,} rows, but has shape {signal.shape}. For "
-            "coefficients, pass lambda X: X @ beta."
-        )
-    return signal
+    n, advice = as_table(X).shape[0], " For coefficients, pass lambda X: X @ beta."
+    return check_vector("truth", truth(X) if callable(truth) else truth, n, "rows", advice)
 
 
 def _predictions(models: dict[Any, Any], X: Any, y: Floats, X_test: Any, penalties: Any) -> Floats:

@@ -16,12 +16,20 @@ from scipy import sparse
 from causalshrink.arrays import Floats, Mask, Variable
 from causalshrink.design.dense import read_only
 from causalshrink.errors import DroppedRowsWarning, InputError, counted, listing, warn
+from causalshrink.runtime import check_size
 from causalshrink.sample.arguments import is_dask, read_source
 from causalshrink.sample.encoder import Encoder
-from causalshrink.sample.frames import as_numbers, as_pandas, check_column, column, is_text, missing_rows
+from causalshrink.sample.frames import (
+    as_frame,
+    as_numbers,
+    check_column,
+    column,
+    is_text,
+    missing_rows,
+)
 from causalshrink.sample.rows import common_rows, usable_rows
 from causalshrink.sample.sample import Sample, read_sample
-from causalshrink.sample.sources import MatrixSource, Source
+from causalshrink.sample.sources import Block, MatrixSource, Source
 
 _ARGUMENTS = {"controls": "X", "outcome": "y", "weights": "sample_weight"}
 
@@ -43,7 +51,7 @@ def _naming_arguments(formula: str | None = None) -> Iterator[None]:
 
 def as_table(X: Any) -> Any:
     """X as a frame, or as a two-dimensional dense, sparse or Dask array."""
-    X = as_pandas(pd.DataFrame(X) if type(X) is dict else X)
+    X = X if sparse.issparse(X) else as_frame("X", X)  # A DOK matrix is a dict.
     if not (isinstance(X, pd.DataFrame | np.ndarray) or sparse.issparse(X) or is_dask(X)):
         try:
             X = np.asarray(X)
@@ -61,14 +69,29 @@ def as_table(X: Any) -> Any:
     return X
 
 
-def split_formula(formula: str | None, y: Variable) -> tuple[str | None, Variable]:
-    """A formula's right-hand side, and the outcome from its left-hand side or from y."""
+def check_formula(formula: Any) -> str | None:
+    """Refuse a formula that is not text."""
     if formula is not None and not isinstance(formula, str):
         raise InputError(f"formula={formula!r} is not valid; give text such as 'age + I(age**2) + region'.")
-    if sides := re.fullmatch(r"((?:[^~`(]|`[^`]*`|\([^~]*\))*)~(.*)", formula or "", re.DOTALL):
-        if sides[1].strip() and y is not None:
+    return formula
+
+
+def _sides(formula: str) -> tuple[str, str] | None:
+    """The text on each side of the first ~ that is outside backticks and parentheses."""
+    depth = 0
+    for token in re.finditer(r"`[^`]*`|[()~]", formula):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] == "~" and not depth:
+            return formula[: token.start()].strip(), formula[token.end() :].strip()
+    return None
+
+
+def split_formula(formula: str | None, y: Variable) -> tuple[str | None, Variable]:
+    """A formula's right-hand side, and the outcome from its left-hand side or from y."""
+    if sides := _sides(check_formula(formula) or ""):
+        if sides[0] and y is not None:
             raise InputError(f"formula={formula!r} names the outcome, and so does y=; give only one of them.")
-        formula, y = sides[2].strip(), sides[1].strip() or y
+        formula, y = sides[1], sides[0] or y
     if y is None:
         raise InputError(
             "Fitting requires y to be passed, but the target y is None. Give the outcome's values, the "
@@ -118,7 +141,13 @@ def read_outcome(X: Any, y: Variable, formula: str | None) -> Any:
         return y
     with _naming_arguments():
         source = read_source("outcome", y, X if isinstance(X, pd.DataFrame) else None, (), False)
-        return source.block(None, all_levels=False).values[:, 0]
+        return _one_column(source.block(None, all_levels=True))
+
+
+def _one_column(outcome: Block) -> Floats:
+    if len(outcome) != 1 or any(term.categorical for term in outcome.terms):
+        raise InputError(f"y= must be one numeric variable, but gives {listing(outcome.names) or 'none'}.")
+    return outcome.values[:, 0]
 
 
 def read_scored(
@@ -135,10 +164,8 @@ def read_scored(
                     role, value.compute() if is_dask(value) else value, frame, (), False
                 )
         rows, _, kept = usable_rows(sources, common_rows(sources)[0], fewest)
-        outcome = sources["outcome"].block(rows, all_levels=True)
-    if len(outcome) != 1 or any(term.categorical for term in outcome.terms):
-        raise InputError(f"y= must be one numeric variable, but gives {listing(outcome.names)}.")
-    return outcome.values[:, 0], index if rows is None else index[rows], kept and kept.values[:, 0]
+        outcome = _one_column(sources["outcome"].block(rows, all_levels=True))
+    return outcome, index if rows is None else index[rows], kept and kept.values[:, 0]
 
 
 def _names_in(value: Variable) -> list[str]:
@@ -171,6 +198,7 @@ class Recipe:
 
             parts = X.to_delayed() if hasattr(X, "columns") else X.rechunk({1: -1}).to_delayed().ravel()
             return np.concatenate(dask.compute(*(dask.delayed(self.product)(p, coefs, owner) for p in parts)))
+        check_size(X.shape[0] * coefs[0].size, f"Predicting {X.shape[0]:,} rows", "Predict fewer at a time.")
         with _naming_arguments():
             product, missing = self._product(self._aligned(X, owner), coefs)
         if missing:
@@ -193,7 +221,9 @@ class Recipe:
             labels = self.variables if self.labels is None else self.labels
             if self.encoder is None and labels == self.variables:
                 return X
-            X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X).set_axis(labels, axis=1)
+            if sparse.issparse(X):
+                X = read_source("controls", X, None, (), False).block(None, all_levels=True).values
+            X = pd.DataFrame(X).set_axis(labels, axis=1)
         if list(X.columns) == self.variables:
             return X
         for name in self.variables:

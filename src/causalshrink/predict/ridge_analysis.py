@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import IdentificationError, InputError, check_number
+from causalshrink.errors import IdentificationError, InputError, check_number, check_vector
 from causalshrink.predict.problem import Problem
 from causalshrink.runtime import check_size
 from causalshrink.solvers.ridge_family import RidgeFamily
@@ -51,9 +51,7 @@ class RidgeAnalysis:
         names = self.params.index
         if isinstance(beta, pd.Series) and not isinstance(beta.index, pd.RangeIndex):
             beta = beta.reindex(names)
-        truth = np.asarray(beta, dtype=float)
-        if truth.shape != (len(names),) or not np.isfinite(truth).all():
-            raise InputError(f"beta= must give a finite number for each of the {len(names):,} columns.")
+        truth = check_vector("beta", beta, len(names), "columns")
         return pd.Series(self._retained @ truth - truth, names)
 
     def posterior_cov(self) -> pd.DataFrame:
@@ -74,7 +72,7 @@ def analyze(problem: Problem, family: RidgeFamily, level: float, sigma2: float |
         raise InputError(
             f"analyze forms p × p matrices, for up to {MAX_COLUMNS:,} columns; got {columns.p:,}."
         )
-    check_size(columns.p**2, "Ridge's covariance", "Use fewer columns.")
+    check_size(5 * columns.p**2, "Ridge's covariance", "Use fewer columns.")
     scale = family.penalty_scale(columns)
     live = np.flatnonzero((columns.sq_norms > 0) & np.isfinite(scale))
     gram, inverse, retained = columns.gram_block(live), *np.zeros((2, columns.p, columns.p))

@@ -21,7 +21,7 @@ class Raw(str):
     ) -> Self:
         self = super().__new__(cls, text)
         given = {"latex": latex, "html": html, "markdown": markdown}
-        self.markup = {name: code for name, code in given.items() if code is not None}
+        self.markup = {name: str(code) for name, code in given.items() if code is not None}
         self.markup = self.markup or dict.fromkeys(given, str(text))
         return self
 

@@ -11,6 +11,7 @@ from scipy import special
 
 from causalshrink.errors import InputError, check_count, check_number
 from causalshrink.inference.sets import ConfidenceSet
+from causalshrink.report.markup import as_text
 from causalshrink.results.estimate import Result
 from causalshrink.results.iv import IVResult
 
@@ -94,7 +95,9 @@ def published(
     error, error_places = (math.nan, None) if std_error is None else _printed("std_error", std_error, 0)
     count = None if nobs is None else check_count("nobs", nobs)
     term = UNNAMED if name is None else str(name)
-    return Published(value, error, term, outcome, count, (places, error_places))
+    return Published(
+        value, error, term, None if outcome is None else as_text(outcome), count, (places, error_places)
+    )
 
 
 def _printed(argument: str, figure: float | str, low: float) -> tuple[float, int | None]:

@@ -57,6 +57,8 @@ class Table:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .tex, .html, .md, .txt, .csv or .docx file, making its folder if need be."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"path is a {type(path).__name__}; give a file's name, such as 'table.tex'.")
         target = Path(path).expanduser()
         writers = {
             ".tex": self.to_latex,
@@ -165,7 +167,7 @@ def table(
         sections=[*sections, foot] if foot.rows else sections,
         notes=written + [as_text(note) for note in _several(notes)],
         caption=None if caption is None else as_text(caption),
-        label=label,
+        label=None if label is None else str(label),
     )
     return Table(grid)
 

@@ -165,12 +165,12 @@ class Result:
 
         `method` is "romano-wolf" or one of statsmodels' `multipletests`, such as "holm" or "fdr_bh".
         """
+        check_choice("method", method, ["romano-wolf", "bonferroni", *_STATSMODELS_ADJUSTMENTS])
         pvalues = self.pvalues.to_numpy()
         if method == "romano-wolf":
             return self._series(romano_wolf(pvalues, self._draws(draws, random_state)), "p_value")
         from statsmodels.stats import multitest
 
-        check_choice("method", method, ["romano-wolf", "bonferroni", *_STATSMODELS_ADJUSTMENTS])
         return self._series(multitest.multipletests(pvalues, method=method)[1], "p_value")
 
     def _draws(self, draws: int, random_state: RandomState) -> Floats:

@@ -34,6 +34,16 @@ def as_pandas(value: Any) -> Any:
     return np.asarray(value)
 
 
+def as_frame(argument: str, data: Any) -> Any:
+    """As `as_pandas`, for an argument that may also be a dict of columns."""
+    if not isinstance(data, dict):
+        return as_pandas(data)
+    try:
+        return pd.DataFrame(data)
+    except ValueError as error:
+        raise InputError(f"{argument}= is a dict, so its values must be columns of one length.") from error
+
+
 def _array(column: Any) -> Any:
     # Going through NumPy spares polars users from installing pyarrow.
     import narwhals as nw

@@ -26,7 +26,7 @@ from causalshrink.errors import (
 )
 from causalshrink.results.records import SampleInfo
 from causalshrink.sample.arguments import is_absent, is_dask, read_source
-from causalshrink.sample.frames import as_pandas, has_column
+from causalshrink.sample.frames import as_frame, has_column
 from causalshrink.sample.roles import check_clusters, separate_roles
 from causalshrink.sample.rows import common_rows, role_factors, usable_rows
 from causalshrink.sample.sources import Block, FrameSource, Source
@@ -215,7 +215,7 @@ def read_sample(
         weights_name=None if weights is None else weights.names[0],
         clusters=clusters,
         effects=effects,
-        groups=groups.labels(rows) if isinstance(groups, FrameSource) else None,
+        groups=groups.labels(rows) if isinstance(groups, FrameSource) and groups.terms else None,
         n_input=n_input,
         rows=rows,
         input_index=index,
@@ -227,7 +227,7 @@ def read_sources(
     data: Any, roles: dict[str, Variable], descriptive: Collection[str] = ()
 ) -> dict[str, Source]:
     """A source for each role, reading a formula with `.` last so that it can leave the others out."""
-    frame = as_pandas(pd.DataFrame(data) if isinstance(data, dict) else data)
+    frame = as_frame("data", data)
     read = partial(read_source, indexed=isinstance(data, pd.DataFrame))
     if lazy := any(map(is_dask, [data, *roles.values()])):
         from causalshrink.sample import distributed

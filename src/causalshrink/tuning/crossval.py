@@ -12,7 +12,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
 from causalshrink.errors import check_choice
-from causalshrink.runtime import in_threads, progress
+from causalshrink.runtime import check_size, in_threads, progress
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression, fitted
 from causalshrink.tuning.folds import Split, make_splits
@@ -62,7 +62,9 @@ class CrossValidation(Rule):
 def search(family: Family, regression: Regression, grid: Any, score: Callable[[Floats], Curve]) -> Curve:
     """Score the user's grid, or the family's own, widening that while its best level is at an edge."""
     if grid is not None:
-        return score(checked_grid("grid", grid))
+        levels = checked_grid("grid", grid)
+        check_size(len(levels) * regression.columns.p, f"A grid of {len(levels):,} penalties", "Use fewer.")
+        return score(levels)
     curve = score(family.grid(regression))
     while (best := int(np.argmin(curve.values))) in (0, len(curve.values) - 1):
         levels = family.widen(regression, curve.penalties, upward=best == 0)

@@ -13,6 +13,7 @@ import pandas as pd
 from causalshrink.arrays import Ints
 from causalshrink.design.factor import Factor
 from causalshrink.errors import InputError, check_count, check_number, counted
+from causalshrink.runtime import check_size
 from causalshrink.tuning.rule import Context
 
 Split = tuple[Ints, Ints]
@@ -128,6 +129,7 @@ def _check_clusters_whole(folds: Factor, context: Context) -> None:
 
 def splits_of(codes: Ints) -> list[Split]:
     """A split for each fold, which trains on all the others."""
+    check_size(len(codes) * (codes.max() + 1.0), f"Splitting into {codes.max() + 1:,} folds", "Use fewer.")
     return [(np.flatnonzero(codes != k), np.flatnonzero(codes == k)) for k in range(codes.max() + 1)]
 
 

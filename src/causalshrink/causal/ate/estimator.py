@@ -133,7 +133,7 @@ def _refuse_unsupported(arguments: dict[str, Any], absorb: Variable, vcov: str |
             "lasso_ate does not support absorb=, because fixed effects cannot be partialled out of a logit. "
             "Put the factor in keep= or controls=, as C(name), or use ridge_att or double_selection."
         )
-    if vcov == "iid":
+    if isinstance(vcov, str) and vcov == "iid":
         raise InputError("vcov='iid' does not apply to a reweighted average; use 'HC0' to 'HC3'.")
 
 

@@ -86,10 +86,16 @@ def _fit(
 
     names = (sample.outcome.names, sample.treatment.names, instrument_names)
     y, d, z = (pd.DataFrame(values, columns=list(own)) for values, own in zip(arrays, names, strict=True))
-    if kappa == 1:
-        model = IV2SLS(y, exogenous, d, z, weights=sample.weights)
-    else:
-        model = IVLIML(y, exogenous, d, z, weights=sample.weights, kappa=kappa)
+    try:
+        if kappa == 1:
+            model = IV2SLS(y, exogenous, d, z, weights=sample.weights)
+        else:
+            model = IVLIML(y, exogenous, d, z, weights=sample.weights, kappa=kappa)
+    except ValueError as error:
+        raise InputError(
+            f"linearmodels refuses this model ({error}). Its test of rank depends on units, so bring the "
+            "columns to similar scales and fit again."
+        ) from error
     debiased = vcov not in ("HC0", "CR0")
     if sample.clusters:
         clusters = np.column_stack([factor.codes for factor in sample.clusters])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalshrink.errors import check_count
+from causalshrink.errors import InputError, check_count
 from causalshrink.report.digits import suitable_decimals, typeset, written
 from causalshrink.report.plot.axes import (
     BLUE,
@@ -110,6 +110,8 @@ def confidence_set(
         raise wrong_kind("fit", fit, "the result of tsls, lasso_iv or ridge_iv")
     found = fit.confidence_set(alpha, treatment=treatment, test=test)
     curve = fit.robust_pvalues(values, treatment=treatment, test=test).sort_index()
+    if curve.empty:
+        raise InputError("values= is empty; give the effects to test, or leave it out.")
     ends = [end for interval in found.intervals for end in interval if math.isfinite(end)]
     if values is None and ends and not curve.index[0] < min(ends) <= max(ends) < curve.index[-1]:
         low, high = min(*ends, curve.index[0]), max(*ends, curve.index[-1])
