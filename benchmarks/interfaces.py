@@ -115,7 +115,7 @@ class Case:
 
 
 def our_calls(case):
-    """Each public function that fits, with default settings. `poverty_map` takes only frames."""
+    """Each public function that fits one data set, with default settings."""
     d, z, y, high, groups = case.d, case.z, case.y, case.high, {"groups": case.groups}
     plain = ["Ridge", "Lasso", "ElasticNet", "AdaptiveLasso", "SqrtLasso", "SCAD", "Lars", "Dantzig"]
     families = [
@@ -339,6 +339,19 @@ def design_table(names, clock, alone):
         print_row(f"`{name}`", peer, *cells)
 
 
+def poverty_sentence(clock):
+    """`poverty_map` takes only frames, and two of them."""
+    usual, large = (cs.simulate.census(areas=areas).arguments for areas in (20, 200))
+    formula = usual | {"controls": " + ".join(usual["controls"])}
+    cs.poverty_map(**formula, replications=2)
+    times = [seconds(partial(cs.poverty_map, **given), clock) for given in (usual, formula, large)]
+    print(
+        f"\n`poverty_map` takes {milliseconds(times[0])} ms for {len(usual['census']):,} households, "
+        f"{times[1] / times[0]:.1f} times that from a formula, and {times[2] / times[0]:.1f} times with ten "
+        "times the areas."
+    )
+
+
 def warm_up(names, alone):
     """Compile and import everything, so that a single run is a fair time."""
     case = Case.on(correlated(200, 30))
@@ -368,6 +381,8 @@ def main():
         form_table(names, clock)
     if "designs" in tables:
         design_table(names, clock, options.alone)
+        if re.search(options.match, "poverty_map"):
+            poverty_sentence(clock)
 
 
 if __name__ == "__main__":
