@@ -7,7 +7,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.projection import Projection
-from causalshrink.design.qr import orthonormal_basis
+from causalshrink.design.qr import independent_positions
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.sample.sample import Sample
 from causalshrink.sample.sources import Block
@@ -49,5 +49,5 @@ def independent_columns(
     names = [name for block, columns in chosen for name in block.named(columns)]
     raw = np.hstack([block.design.take(columns).to_dense() for block, columns in chosen])
     partialled = projection.partial(raw)
-    independent = orthonormal_basis(partialled)[1]
+    independent = independent_positions(partialled)
     return [names[j] for j in independent], raw[:, independent], partialled[:, independent]

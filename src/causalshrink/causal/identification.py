@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from causalshrink.arrays import Floats, Mask
-from causalshrink.design.qr import drop_redundant, triangle
+from causalshrink.design.qr import independent_positions
 from causalshrink.design.span import Span
 from causalshrink.errors import IdentificationError, InputError, listing
 from causalshrink.sample.sample import Sample
@@ -62,7 +62,7 @@ def check_identified(
     targets = range(residuals.shape[1]) if targets is None else targets
     raw = sample.treatment.values[:, targets]
     floors = _SPANNED * np.linalg.norm((raw - raw.mean(axis=0)) * sample.projection.root[:, None], axis=0)
-    kept = drop_redundant(triangle([[residuals]]), floors)[1]
+    kept = independent_positions(residuals, floors)
     if len(kept) == len(floors):
         return
     k = int(np.setdiff1d(np.arange(len(floors)), kept)[0])

@@ -131,8 +131,8 @@ class LocalDesign(Design):
         return next(self.chunks(min_rows=n))[1]
 
     def row_squares(self, coefs: Floats) -> Floats:
-        products = (block @ coefs for _, block in self.chunks())
-        return np.concatenate([np.einsum("ij,ij->i", product, product) for product in products])
+        products = (coefs.T @ block.T for _, block in self.chunks())
+        return np.concatenate([column_dots(product, product) for product in products])
 
     def row_forms(self, matrix: Floats) -> Floats:
         return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for _, block in self.chunks()])

@@ -23,9 +23,17 @@ def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
         top += len(row[0])
     if not matrix.size:
         return np.empty((0, matrix.shape[1]))
-    # The recursive geqrt is several times as fast as geqrf on tall, narrow matrices.
-    factored = linalg.lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[0]
-    return np.triu(factored[: matrix.shape[1]])
+    factor = _quick_triangle(matrix)
+    return np.triu(_householder(matrix)[0][: matrix.shape[1]]) if factor is None else factor
+
+
+def _quick_triangle(matrix: Floats) -> Floats | None:
+    return benign_triangle(matrix.T @ matrix) if len(matrix) > 4 * matrix.shape[1] else None
+
+
+def _householder(matrix: Floats) -> tuple[Floats, Floats]:
+    """Overwrites a column-major matrix. The recursive geqrt is several times as fast as geqrf on tall ones."""
+    return linalg.lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[:2]
 
 
 def benign_triangle(gram: Floats) -> Floats | None:
@@ -74,11 +82,24 @@ def drop_redundant(factor: Floats, floors: Floats) -> tuple[Floats, Ints]:
         factor = linalg.qr_delete(identity, factor, small[0], which="col", check_finite=False)[1]
 
 
-def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Floats, Ints]:
-    """An orthonormal basis of some columns, and the positions of those that were not redundant."""
+def independent_positions(columns: Floats, floors: Floats | None = None) -> Ints:
+    """The positions of the columns that earlier ones do not span."""
     if floors is None:
         floors = COLLINEAR * np.linalg.norm(columns, axis=0)
-    kept = drop_redundant(triangle([[columns]]), floors)[1]
-    if not len(kept):
-        return np.empty((len(columns), 0)), kept
-    return linalg.qr(columns[:, kept], mode="economic", overwrite_a=True, check_finite=False)[0], kept
+    return drop_redundant(triangle([[columns]]), floors)[1]
+
+
+def orthonormalised(columns: Floats) -> Floats:
+    """An orthonormal basis of independent columns."""
+    if not columns.size:
+        return columns
+    if (factor := _quick_triangle(columns)) is not None:
+        return columns @ linalg.lapack.dtrtri(factor)[0]
+    reflections = _householder(np.array(columns, order="F"))
+    return linalg.lapack.dgemqrt(*reflections, np.eye(*columns.shape, order="F"), overwrite_c=True)[0]
+
+
+def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Floats, Ints]:
+    """An orthonormal basis of some columns, and the positions of those that were not redundant."""
+    kept = independent_positions(columns, floors)
+    return orthonormalised(columns if len(kept) == columns.shape[1] else columns[:, kept]), kept

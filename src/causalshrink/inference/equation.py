@@ -9,6 +9,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats
 from causalshrink.design.projection import Projection
+from causalshrink.design.qr import orthonormalised
 from causalshrink.design.span import Span
 
 
@@ -64,7 +65,7 @@ def solve_moments(
 
     All three are residuals on the projection and the span, with one instrument for each regressor.
     """
-    basis = np.linalg.qr(regressors if instruments is None else instruments)[0]
+    basis = orthonormalised(regressors if instruments is None else instruments)
     influence = basis @ np.linalg.inv(basis.T @ regressors).T
     estimates = influence.T @ y
     hat = Hat(projection, span, basis)

@@ -191,7 +191,8 @@ class Regression:
 def fitted(design: Design, coefs: Floats) -> Floats:
     """Xb, one column for each row b of `coefs`, reading only the columns in use if that is cheaper."""
     used = np.flatnonzero(coefs.any(axis=0))
-    if design.gather_cost * len(used) > design.shape[1] * max(len(coefs) / 4, 1):
+    product_cost = max(len(coefs) / 4, 1)
+    if (design.gather_cost + product_cost) * len(used) > product_cost * design.shape[1]:
         return design.matmul(coefs.T)
     return design.take(used).matmul(coefs[:, used].T)
 

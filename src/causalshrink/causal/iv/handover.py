@@ -13,7 +13,7 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.coefficients import independent_columns
 from causalshrink.causal.workings import Workings
 from causalshrink.design.projection import Projection
-from causalshrink.design.qr import orthonormal_basis
+from causalshrink.design.qr import independent_positions
 from causalshrink.errors import InputError
 from causalshrink.results.estimate import Result
 from causalshrink.sample.sample import Sample
@@ -69,7 +69,7 @@ def residual_model(
     sample: Sample, y: Floats, d: Floats, instruments: Floats, names: Sequence[str], vcov: str | None
 ) -> Any:
     """The regression of one weighted residual on others, with residual or constructed instruments."""
-    kept = orthonormal_basis(instruments)[1]
+    kept = independent_positions(instruments)
     arrays = [each / sample.projection.root[:, None] for each in (y[:, None], d, instruments[:, kept])]
     return _fit(sample, arrays, [names[j] for j in kept], None, vcov, 1.0)
 
