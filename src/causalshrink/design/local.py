@@ -31,6 +31,15 @@ def column_dots(first: Matrix, second: Matrix) -> Floats:
     return np.einsum("ij,ij->j", first, second)
 
 
+def _less(target: Matrix, first: Matrix, second: Matrix) -> Matrix:
+    """target − first @ second, in the target's own storage if all three are dense."""
+    if not all(isinstance(each, np.ndarray) for each in (target, first, second)):
+        return target - first @ second
+    # Unlike the operator, np.dot hands an outer product to BLAS.
+    target -= np.dot(first, second) if target.flags.c_contiguous else np.dot(second.T, first.T).T
+    return target
+
+
 class LocalDesign(Design):
     """X = values − left @ right, where the second term holds what has been partialled out."""
 
@@ -84,13 +93,13 @@ class LocalDesign(Design):
     def matmul(self, coefs: Floats) -> Floats:
         product = self._values_times(coefs)
         if self.implicit:
-            product -= self.left @ (self.right @ coefs)
+            product = _less(product.T, (self.right @ coefs).T, self.left.T).T
         return product
 
     def rmatmul(self, vectors: Matrix) -> Matrix:
         product = self._values_transposed_times(vectors)
         if self.implicit:
-            product = (product.T - (vectors.T @ self.left) @ self.right).T
+            product = _less(product.T, vectors.T @ self.left, self.right).T
         return product
 
     def gram_product(self, coefs: Floats, used: Mask | None = None) -> Floats:
@@ -109,7 +118,7 @@ class LocalDesign(Design):
                 correction = dense(self.right.T @ half)
                 gram -= correction + correction.T
             else:
-                gram -= np.vstack([self.right, half]).T @ np.vstack([half, self.right])
+                gram = _less(gram, np.vstack([self.right, half]).T, np.vstack([half, self.right]))
         return gram
 
     def chunks(self, min_rows: int = 1) -> Iterator[tuple[slice, Floats]]:

@@ -2,97 +2,103 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
-from causalshrink.design.dense import DenseDesign
+from causalshrink.design.dense import DenseDesign, read_only
+from causalshrink.runtime import kernel
 
-# Regressions that advance in step each have a working set of their own.
-_MAX_SETS = 4
-# Holding on to large copies would cost more memory than it saves time.
+# Holding on to a larger copy would cost more memory than it saves time.
 _MAX_HELD_CELLS = 2e7
+# Room for a set to grow, or for two regressions that advance in step.
+_ROOM = 2.0
+
+
+@kernel()
+def _copy_block(matrix: Floats, index: Ints, out: Floats) -> None:
+    for i in range(len(index)):
+        row, target = matrix[index[i]], out[i]
+        for j in range(len(index)):
+            target[j] = row[index[j]]
 
 
 def block(gram: Floats, index: Ints) -> Floats:
     """Some rows and the same columns of a matrix, which the caller must not write to."""
     if len(index) == len(gram) and np.array_equal(index, np.arange(len(index))):
         return gram
-    return gram.take(index, axis=0).take(index, axis=1)
-
-
-@dataclass(eq=False)
-class _Taken:
-    index: Ints
-    design: Design
-    gram: Floats | None = None
-
-    def find(self, index: Ints) -> tuple[Ints, Mask]:
-        """Where these columns are, and which of them are here at all."""
-        positions = self.index[:-1].searchsorted(index)
-        return positions, self.index[positions] == index
+    out = np.empty((len(index), len(index)))
+    _copy_block(read_only(np.ascontiguousarray(gram)), index.astype(np.uint64), out)
+    return out
 
 
 class Pool:
-    """The latest sets of columns that were asked for. Dense sets are built from what earlier ones hold."""
+    """The columns lately asked for, and their Gram matrix. A dense design's are added to, not replaced."""
 
     def __init__(self, design: Design) -> None:
-        self._design = design
-        self._recent: list[_Taken] = []
+        self._design, self._held = design, design.take(np.arange(0))
+        self._positions = np.full(design.shape[1], -1)
+        self._store = np.empty((0, design.shape[0]))
+        # The Gram matrix covers the first `_known` of the held columns.
+        self._gram, self._known = np.empty((0, 0)), 0
 
     def holding(self, index: Ints) -> tuple[Design, Ints]:
         """A design that includes these columns, and where in it they are."""
-        taken, positions = self._holding(index, self._recent)
-        return taken.design, positions
+        design = self._design
+        if self._too_many(index):
+            return design.take(index), np.arange(len(index))
+        complete = np.all(self._positions[index] >= 0)
+        if not complete and isinstance(design, DenseDesign):
+            self._add(design, index)
+        elif not complete:
+            self._held, self._known = design.take(index), 0
+            self._number(index)
+        return self._held, self._positions[index]
 
     def gram(self, index: Ints) -> Floats:
         """The Gram matrix of these columns, which the caller must not write to."""
-        known = [each for each in self._recent if each.gram is not None]
-        taken, positions = self._holding(index, known)
-        if taken.gram is None:
-            taken.gram = _gram(taken, known)
-        return block(taken.gram, positions)
+        held, positions = self.holding(index)
+        if self._too_many(index):
+            return held.gram()
+        known, count = self._known, held.shape[1]
+        if positions.max(initial=-1) >= known:
+            if known:
+                self._extend_gram(known, count)
+            else:
+                self._gram = held.gram()
+            self._known = count
+        return block(self._gram, positions)
 
-    def _holding(self, index: Ints, among: list[_Taken]) -> tuple[_Taken, Ints]:
-        for taken in among:
-            positions, found = taken.find(index)
-            if found.all():
-                break
-        else:
-            taken, positions = _Taken(index, self._take(index)), np.arange(len(index))
-        if len(taken.index):
-            recent = [taken, *(each for each in self._recent if each is not taken)][:_MAX_SETS]
-            cells = np.cumsum([each.design.shape[0] * len(each.index) for each in recent])
-            self._recent = recent[: np.searchsorted(cells, _MAX_HELD_CELLS)]
-        return taken, positions
+    def _extend_gram(self, known: int, count: int) -> None:
+        if len(self._gram) < count:
+            earlier, self._gram = self._gram, np.empty((len(self._store),) * 2)
+            self._gram[:known, :known] = earlier[:known, :known]
+        gram, new = self._gram, self._store[known:count]
+        np.matmul(new, self._store[:count].T, out=gram[known:count, :count])
+        gram[:known, known:count] = gram[known:count, :known].T
 
-    def _take(self, index: Ints) -> Design:
-        design = self._design
-        if not isinstance(design, DenseDesign) or design.gather_cost < 4 or not self._recent:
-            return design.take(index)
-        # Columns of a row-major array are many times dearer to collect than to copy.
-        nearest, positions, found = _nearest(self._recent, index)
-        out, missing = nearest.design.to_dense().T.take(positions, axis=0), np.flatnonzero(~found)
-        for taken in self._recent:
-            positions, found = taken.find(index[missing])
-            out[missing[found]], missing = taken.design.to_dense().T[positions[found]], missing[~found]
-        out[missing] = design.take(index[missing]).to_dense().T
-        return DenseDesign(out.T, sq_norms=design.sq_norms[index])
+    def _too_many(self, index: Ints) -> bool:
+        return len(index) * self._design.shape[0] > _MAX_HELD_CELLS
 
+    def _number(self, columns: Ints) -> None:
+        self._positions[:] = -1
+        self._positions[columns] = np.arange(len(columns))
 
-def _nearest(among: list[_Taken], index: Ints) -> tuple[_Taken, Ints, Mask]:
-    return max(((each, *each.find(index)) for each in among), key=lambda entry: np.count_nonzero(entry[2]))
-
-
-def _gram(taken: _Taken, known: list[_Taken]) -> Floats:
-    """Start from the known Gram matrix that has the most of these columns, if it has most of them."""
-    if known and isinstance(taken.design, DenseDesign):
-        nearest, positions, found = _nearest(known, taken.index)
-        if nearest.gram is not None and 3 * found.sum() > 2 * len(found):
-            gram, new = nearest.gram.take(positions, axis=0).take(positions, axis=1), np.flatnonzero(~found)
-            gram[:, new] = products = taken.design.rmatmul(taken.design.take(new).to_dense())
-            gram[new] = products.T
-            return gram
-    return taken.design.gram()
+    def _add(self, design: DenseDesign, index: Ints) -> None:
+        (n, p), count, present = design.shape, self._held.shape[1], self._positions[index] >= 0
+        missing = index[~present]
+        if count + len(missing) > len(self._store):
+            # Start afresh from what is still wanted.
+            kept = index[present][np.argsort(self._positions[index[present]])]
+            rows, count = self._positions[kept], len(kept)
+            capacity = min(max(_ROOM * len(index), len(self._store)), _MAX_HELD_CELLS // n, p)
+            earlier, self._store = self._store, np.empty((int(capacity), n))
+            earlier.take(rows, axis=0, out=self._store[:count], mode="wrap")
+            self._gram = block(self._gram, rows[rows < self._known])
+            self._known = len(self._gram)
+            self._number(kept)
+        design.copy_columns(missing, self._store[count : count + len(missing)])
+        self._positions[missing] = count + np.arange(len(missing))
+        held = np.flatnonzero(self._positions >= 0)
+        sq_norms = design.sq_norms[held[np.argsort(self._positions[held])]]
+        self._held = DenseDesign(self._store[: len(held)].T, sq_norms=sq_norms)

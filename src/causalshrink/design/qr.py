@@ -32,7 +32,7 @@ def _quick_triangle(matrix: Floats) -> Floats | None:
 
 
 def _householder(matrix: Floats) -> tuple[Floats, Floats]:
-    """Overwrites a column-major matrix. The recursive geqrt is several times as fast as geqrf on tall ones."""
+    """Overwrites a column-major matrix. On tall ones, geqrt is several times as fast as geqrf."""
     return linalg.lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[:2]
 
 

@@ -15,7 +15,7 @@ from causalshrink.design.projection import Projection
 
 # What is left of a column that is constant in a subset of rows is rounding error of about this size.
 _CONSTANT = 1e-11
-_MAX_GATHERED_SHARE = 0.3
+_MAX_GATHERED_SHARE, _MAX_COMPLETED = 0.3, 2000
 
 
 class Columns:
@@ -78,7 +78,9 @@ class Columns:
 
     def gram_block(self, index: Ints) -> Floats:
         """The Gram matrix of some columns, which the caller must not write to."""
-        return self.pool.gram(index) if self.gram is None else block(self.gram, index)
+        # With most of the work done anyway, the whole matrix also spares every later pass.
+        whole = self.gram is not None or self.p <= min(1.5 * len(index), self.n, _MAX_COMPLETED)
+        return block(self.full_gram(), index) if whole else self.pool.gram(index)
 
     def holding(self, index: Ints) -> tuple[Design, Ints]:
         """A design that includes some columns and is as narrow as is worth while, and where they are."""
