@@ -125,7 +125,7 @@ class Iteration:
     @property
     def can_guess(self) -> bool:
         """Whether the next lasso is a plain one on few enough columns for their Gram matrix."""
-        return not self.square_root and np.count_nonzero(self.coefs) < lasso.MAX_FACTORED_SUPPORT
+        return not self.square_root and int(np.count_nonzero(self.coefs)) < lasso.MAX_FACTORED_SUPPORT
 
     def set_penalty(self, level: float, psi: Floats, rss: float) -> None:
         """Take the next lasso's penalty, or set `fit` if the model leaves no noise to base it on."""
