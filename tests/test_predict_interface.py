@@ -13,6 +13,7 @@ from reference import assert_close
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -222,3 +223,11 @@ def test_the_test_rows_outcomes_and_levels_do_not_reach_the_fit(frame):
     model.fit(frame.assign(y=frame.y.mask(test, 1e6), sector=frame.sector.mask(test, "new")))
     assert model.params_["sector[new]"] == 0
     assert_close(model.params_.drop("sector[new]"), expected)
+
+
+def test_compare_ignores_row_order_and_keeps_copies_of_a_row_together(frame):
+    X, tied, order = frame[["x0", "x2"]], frame.y.round(), np.random.default_rng(0).permutation(len(frame))
+    assert_close(cs.compare(X.iloc[order], tied.iloc[order], "ols").table, cs.compare(X, tied, "ols").table)
+    # A nearest neighbour would forecast a row exactly from its copy.
+    copies = frame.iloc[np.arange(180) % 60]
+    assert (cs.compare(copies[["x0", "x2"]], copies.y, KNeighborsRegressor(1)).losses > 0).all(axis=None)

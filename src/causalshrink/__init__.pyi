@@ -35,11 +35,11 @@ from .predict.lasso import Lasso as Lasso
 from .predict.logistic import LogisticElasticNet as LogisticElasticNet
 from .predict.logistic import LogisticLasso as LogisticLasso
 from .predict.logistic import LogisticRidge as LogisticRidge
-from .predict.logistic_path import logistic_path as logistic_path
 from .predict.paths import Path as Path
 from .predict.paths import elastic_net_path as elastic_net_path
 from .predict.paths import lars_path as lars_path
 from .predict.paths import lasso_path as lasso_path
+from .predict.paths import logistic_path as logistic_path
 from .predict.paths import ridge_path as ridge_path
 from .predict.ridge import Ridge as Ridge
 from .predict.ridge_analysis import RidgeAnalysis as RidgeAnalysis

@@ -17,10 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
 from causalshrink.errors import RandomState, check_count, check_seed, recording
+from causalshrink.predict.arguments import as_table, split_formula
 from causalshrink.predict.forecast import ForecastError
-from causalshrink.predict.inputs import Recipe, as_table, read_scored, read_training, split_formula
+from causalshrink.predict.inputs import read_scored, read_training
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
+from causalshrink.predict.recipe import Recipe
 from causalshrink.results.summary import Summary, layout, number, sample_facts
 from causalshrink.runtime import fitting
 from causalshrink.sample.sample import Sample

@@ -16,12 +16,15 @@ from sklearn.utils.validation import has_fit_parameter
 
 from causalshrink.arrays import Floats, Ints, Variable
 from causalshrink.errors import InputError, RandomState, check_choice, check_seed, counted
+from causalshrink.predict.arguments import as_table, check_formula
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.forecast import ForecastError
-from causalshrink.predict.inputs import Recipe, as_table, check_formula, read_training
+from causalshrink.predict.inputs import read_training
 from causalshrink.predict.lasso import ElasticNet, Lasso
+from causalshrink.predict.problem import Problem
+from causalshrink.predict.recipe import Recipe
 from causalshrink.predict.ridge import Ridge
-from causalshrink.results.summary import Summary, layout, number
+from causalshrink.results.summary import Summarised, Summary, layout, number
 from causalshrink.runtime import fitting, progress
 from causalshrink.sample.sample import Sample
 from causalshrink.tuning.crossval import CrossValidation
@@ -40,7 +43,7 @@ _NAMED: dict[str, Callable[..., Regressor]] = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """Forecast errors on rows that each model did not see in fitting or tuning.
 
     Attributes
@@ -70,14 +73,8 @@ class Comparison:
         note = "Standard errors reflect the test rows only, and not the luck of the training sets."
         return layout("Out-of-sample forecast error", rows, facts, [note], self.warnings)
 
-    def __repr__(self) -> str:
-        return self.summary()
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-def named_models(models: Any, random_state: int = 0) -> dict[Any, Any]:
+def named_models(models: Any, random_state: int) -> dict[Any, Any]:
     """Regressors by name, from one, a list or a dict of regressors or short names."""
     if not isinstance(models, Mapping):
         listed = list(models) if isinstance(models, list | tuple) else [models]
@@ -165,13 +162,14 @@ def _common_sample(samples: list[Sample]) -> Sample:
 
 
 def _splits(folds: Any, sample: Sample, random_state: int) -> list[Split]:
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.context(random_state)
     folds = as_rule(folds) if isinstance(folds, str) and folds in _SCHEMES else folds
     folds = folds.folds if isinstance(folds, CrossValidation) else folds
     if isinstance(folds, Holdout | Rotation):
         test = folds.test_rows(sample.n, context)
         return [(np.delete(np.arange(sample.n), test), test)]
-    return make_splits(folds, sample.n, context)
+    # Naming the rows makes the problem work on a copy, which leaves the sample whole for the models.
+    return make_splits(folds, sample.n, Problem.of(sample, np.arange(sample.n)).ordered(context))
 
 
 def _test_losses(
@@ -184,15 +182,11 @@ def _test_losses(
 
     def inputs(rows: Ints) -> Any:
         if frame is not None and isinstance(model, Pipeline):
-            return frame.iloc[rows if sample.rows is None else sample.rows[rows]][
-                recipe.labels or frame.columns
-            ]
+            positions = rows if sample.rows is None else sample.rows[rows]
+            return frame.iloc[positions][recipe.labels or frame.columns]
         part = sample.controls.design.rows(rows)
-        stored = (
-            part.sparse_columns()
-            if hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.sparse
-            else None
-        )
+        takes_sparse = hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.sparse
+        stored = part.sparse_columns() if takes_sparse else None
         return part.to_dense() if stored is None else stored[0]
 
     y, options = sample.outcome.values[:, 0], {}

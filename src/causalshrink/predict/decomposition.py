@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from causalshrink.arrays import Floats
 from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed, check_vector
+from causalshrink.predict.arguments import as_table
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.comparison import named_models
-from causalshrink.predict.inputs import as_table
 from causalshrink.runtime import progress
 
 
@@ -48,9 +48,10 @@ def bias_variance(
     DataFrame
         One row a model or penalty, with `noise`, `squared_bias`, `variance` and their sum, `error`.
     """
-    models, spread = named_models(models), check_number("noise", noise)
+    random_state = check_seed(random_state)
+    models, spread = named_models(models, random_state), check_number("noise", noise)
     count = check_count("replications", replications, 2)
-    generator = np.random.default_rng(check_seed(random_state))
+    generator = np.random.default_rng(random_state)
     if not callable(truth) and (callable(X) or X_test is not None):
         raise InputError("truth= must be a function of X when X is drawn anew or X_test is given.")
     if penalties is not None and [isinstance(model, Regressor) for model in models.values()] != [True]:

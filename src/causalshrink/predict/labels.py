@@ -9,7 +9,9 @@ import pandas as pd
 
 from causalshrink.arrays import Variable
 from causalshrink.errors import InputError, listing
-from causalshrink.predict.inputs import Recipe, as_table, read_outcome, read_training, split_formula
+from causalshrink.predict.arguments import as_table, split_formula
+from causalshrink.predict.inputs import read_outcome, read_training
+from causalshrink.predict.recipe import Recipe
 from causalshrink.sample.arguments import is_dask
 from causalshrink.sample.sample import Sample
 

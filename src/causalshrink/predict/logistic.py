@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Variable
 from causalshrink.errors import TuningWarning, check_choice, check_number, warn
+from causalshrink.predict.arguments import as_table
 from causalshrink.predict.base import Predictor
-from causalshrink.predict.inputs import Recipe, as_table
 from causalshrink.predict.labels import code_labels, read_classes, read_labels
 from causalshrink.predict.mixing import Mixing
 from causalshrink.predict.problem import Problem
+from causalshrink.predict.recipe import Recipe
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.logit_family import LogitFamily, best_intercept, maximum_likelihood

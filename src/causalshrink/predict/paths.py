@@ -10,8 +10,10 @@ import pandas as pd
 
 from causalshrink.arrays import Floats, Variable
 from causalshrink.errors import check_choice, check_number
-from causalshrink.predict.inputs import Recipe, read_training
+from causalshrink.predict.inputs import read_training
+from causalshrink.predict.labels import read_classes
 from causalshrink.predict.problem import Problem, penalty_factors
+from causalshrink.predict.recipe import Recipe
 from causalshrink.runtime import check_size, serial_lapack
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import ElasticNetFamily, Family
@@ -145,6 +147,28 @@ def ridge_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any
     The default grid has 100 values from 1,000 n down to n / 10,000, for standardised columns.
     """
     return elastic_net_path(X, y, penalties, l1_ratio=0.0, **options)
+
+
+def logistic_path(
+    X: Any,
+    y: Variable = None,
+    penalties: Any = None,
+    *,
+    l1_ratio: float = 1.0,
+    standardize: bool = True,
+    penalty_factor: Any = None,
+    sample_weight: Variable = None,
+    formula: str | None = None,
+) -> Path:
+    """Minimise deviance + λ (α‖b‖₁ + (1 − α)‖b‖²), with α = `l1_ratio`, at each of several λ.
+
+    The coefficients, and the path's predictions, are log-odds of the later of the two sorted labels.
+    The parameters are those of `elastic_net_path`.
+    """
+    sample, recipe, _ = read_classes(X, y, formula, sample_weight, None)
+    options = shape_options(standardize, penalty_factor, sample.controls)
+    family = LogitFamily(l1_ratio=check_number("l1_ratio", l1_ratio, 0, 1), **options)
+    return trace(family, Problem.of(sample), recipe, penalties)
 
 
 def lars_path(

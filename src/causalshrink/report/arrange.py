@@ -6,7 +6,8 @@ from typing import Any
 
 from causalshrink.errors import InputError, listing
 from causalshrink.report.markup import as_text
-from causalshrink.report.models import FIRST_STAGE, Model, library, read
+from causalshrink.report.models import FIRST_STAGE, Model
+from causalshrink.report.readers import library, read
 
 # A column's names, outermost first. An integer is the position of a result that was given no name.
 Key = tuple[str | int, ...]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.errors import InputError, check_choice, check_count, check_number
-from causalshrink.report import arrange, body
+from causalshrink.report import arrange, body, headers
 from causalshrink.report.arrange import Block
 from causalshrink.report.formats import frame, latex, text, web, word
 from causalshrink.report.grid import Grid
@@ -151,8 +151,8 @@ def table(
     blocks, terms = choose_terms(blocks, keep, drop, order, style.labels)
     keys = arrange.column_keys(blocks)
 
-    outcomes = _place_for_outcomes(blocks, keys, style)
-    names = body.column_names(blocks, keys, style, outcomes == "header")
+    outcomes = headers.place_for_outcomes(blocks, keys, style)
+    names = headers.column_names(blocks, keys, style, outcomes == "header")
     if numbers:
         names = [(*column, f"({number})") for number, column in enumerate(names, 1)]
     *sections, foot = body.sections(blocks, keys, terms, style, statistics, outcomes == "row")
@@ -162,7 +162,7 @@ def table(
         automatic_notes(blocks, dict(zip(keys, references, strict=True)), style, alpha) if auto_notes else []
     )
     grid = Grid(
-        header=body.header_rows(names, unmerged=1 + numbers),
+        header=headers.header_rows(names, unmerged=1 + numbers),
         columns=names,
         sections=[*sections, foot] if foot.rows else sections,
         notes=written + [as_text(note) for note in _several(notes)],
@@ -205,12 +205,3 @@ def _blocks(results: Any, panels: Any, layout: str, first_stage: bool, alpha: fl
     if not checked_mapping("panels", panels):
         return place(results, alpha)
     return [block for title, inner in panels.items() for block in place(inner, alpha, as_text(title))]
-
-
-def _place_for_outcomes(blocks: list[Block], keys: list[arrange.Key], style: body.Style) -> str | None:
-    """Outcomes head the columns, unless they differ and the user's own headers or panels lead."""
-    cells = [(key, model.outcome) for block in blocks for key, model in block.models.items() if model.outcome]
-    if blocks[0].row is not None or all(name in key or style.label(name) in key for key, name in cells):
-        return None
-    plain = len(blocks) == 1 and all(len(key) == 1 for key in keys)
-    return "header" if plain or len({name for _, name in cells}) == 1 else "row"

@@ -22,7 +22,7 @@ from causalshrink.inference.joint import WaldTest, multiplier_draws, pointwise_l
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.records import SampleInfo, Step
 from causalshrink.results.restrictions import read_restrictions
-from causalshrink.results.summary import Summary, layout, number, p_value, sample_facts
+from causalshrink.results.summary import Summarised, Summary, layout, number, p_value, sample_facts
 
 _STATSMODELS_ADJUSTMENTS = [
     "sidak",
@@ -38,7 +38,7 @@ _STATSMODELS_ADJUSTMENTS = [
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(Summarised):
     """Estimates with their covariance, and how they were reached.
 
     Attributes
@@ -219,9 +219,3 @@ class Result:
             return ""
         ends = dict.fromkeys(f"{round(df, 1):,.10g}" for df in (self._df.min(), self._df.max()))
         return f"; t with {' to '.join(ends)} degrees of freedom"
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

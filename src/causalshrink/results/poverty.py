@@ -9,7 +9,7 @@ from scipy import special
 
 from causalshrink.errors import check_choice, check_number, counted, listing
 from causalshrink.results.records import SampleInfo
-from causalshrink.results.summary import Summary, layout, number, sample_facts
+from causalshrink.results.summary import Summarised, Summary, layout, number, sample_facts
 
 INDICATORS = {
     "headcount": "Headcount",
@@ -28,7 +28,7 @@ COLUMNS = [
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class PovertyMap:
+class PovertyMap(Summarised):
     """Poverty and inequality by area, and the model behind them.
 
     Attributes
@@ -114,9 +114,3 @@ class PovertyMap:
             ("Unlike the census", listing(differing) or f"none of {len(self.comparison):,} covariates"),
             ("Replications", f"{self.replications:,}"),
         ]
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -37,27 +38,22 @@ class Replay:
 
 
 def _hold(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _hold(column) for name, column in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_hold, value)) if value and hasattr(value[0], "shape") else copy.copy(value)
     if hasattr(type(value), "__dask_graph__") or not hasattr(value, "shape"):
         return value
-    cells = (
-        value.nnz * 2
-        if sparse.issparse(value)
-        else value.shape[0] * (value.shape[1:] or [1])[0]
-        if value.shape
-        else 1
-    )
+    cells = 2 * value.nnz if sparse.issparse(value) else math.prod(value.shape)
     if 8 * cells > SMALL_BYTES:
         return weakref.ref(value)
-    return (
-        value.copy()
-        if isinstance(value, pd.DataFrame | pd.Series) or sparse.issparse(value)
-        else copy.copy(value)
-    )
+    deep = isinstance(value, pd.DataFrame | pd.Series) or sparse.issparse(value)
+    return value.copy() if deep else copy.copy(value)
 
 
 def _release(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _release(column) for name, column in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_release, value))
     if not isinstance(value, weakref.ref):

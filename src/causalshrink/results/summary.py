@@ -3,6 +3,7 @@
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from causalshrink.errors import counted
@@ -19,6 +20,20 @@ class Summary(str):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self)}</pre>"
+
+
+class Summarised(ABC):
+    """A record that displays as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The record as text."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def number(value: float) -> str:
