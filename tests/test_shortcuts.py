@@ -24,9 +24,10 @@ def centred(x, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_pool_returns_the_columns_asked_for(form):
+@pytest.mark.parametrize("density", [0.04, 1])
+def test_pool_returns_the_columns_asked_for(form, density):
     rng = np.random.default_rng(0)
-    x = rng.normal(1, 1, (30, 80))
+    x = rng.normal(1, 1, (300, 80)) * (rng.random((300, 80)) < density)
     pool, x, chosen = Pool(centred(x, form).design), x - x.mean(axis=0), rng.random((2, 80)) < 0.4
     for step in range(40):
         chosen[step % 2] ^= rng.random(80) < 0.05

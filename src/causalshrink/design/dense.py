@@ -22,22 +22,28 @@ _VECTORISE = {"reassoc", "contract"}
 
 
 @register_jitable
-def _four(weights: Floats, a: int, b: int, c: int, d: int) -> tuple[float, float, float, float]:
-    return weights[a], weights[b] * (b > a), weights[c] * (c > b), weights[d] * (d > c)
+def _four(weights: Floats, a: int, step: int) -> tuple[float, float, float, float]:
+    b, c, d, n = a + step, a + 2 * step, a + 3 * step, len(weights)
+    return (
+        weights[a],
+        weights[b] if b < n else 0.0,
+        weights[c] if c < n else 0.0,
+        weights[d] if d < n else 0.0,
+    )
 
 
 @kernel(fastmath=_VECTORISE)
 def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
-    # Four rows and two sets of weights at a time keep the arithmetic ahead of memory. A short last
-    # batch repeats a row with no weight.
-    last, sums = len(values) - 1, np.zeros((len(weights), 4, len(shift)))
-    for a in range(0, len(values), 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+    # Memory is the limit, and delivers four distant runs of rows faster than one. Two sets of weights
+    # share each row. Past the end, the last row is repeated with no weight.
+    last, step, sums = len(values) - 1, (len(values) + 3) // 4, np.zeros((len(weights), 4, len(shift)))
+    for a in range(step):
+        b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
         row_a, row_b, row_c, row_d = values[a], values[b], values[c], values[d]
         left_a, left_b, left_c, left_d = left[a], left[b], left[c], left[d]
         for k in range(len(weights)):
-            s, t = _four(weights[k, 0], a, b, c, d), _four(weights[k, 1], a, b, c, d)
-            u, v = _four(weights[k, 2], a, b, c, d), _four(weights[k, 3], a, b, c, d)
+            s, t = _four(weights[k, 0], a, step), _four(weights[k, 1], a, step)
+            u, v = _four(weights[k, 2], a, step), _four(weights[k, 3], a, step)
             s_sums, t_sums, u_sums, v_sums = sums[k, 0], sums[k, 1], sums[k, 2], sums[k, 3]
             for j in range(len(shift)):
                 xa, xb = row_a[j] - left_a * shift[j], row_b[j] - left_b * shift[j]
@@ -182,7 +188,6 @@ class DenseDesign(LocalDesign):
         return DenseDesign(out.T, sq_norms=None if self._sq_norms is None else self._sq_norms[columns])
 
     def copy_columns(self, columns: Ints, out: Floats) -> None:
-        """Write some columns to the rows of a C-ordered array."""
         left, shift = self._direction()
         if self.values.flags.c_contiguous:
             arrays = self.values, np.arange(self.shape[1], dtype=np.uint64)[columns], left, shift[columns]

@@ -63,6 +63,15 @@ class LocalDesign(Design):
     def made_explicit(self, columns: Ints) -> LocalDesign:
         """The same matrix, with the subtraction carried out for columns where it cancels most digits."""
 
+    @property
+    def fairly_dense(self) -> bool:
+        """Whether products of columns are quicker on a dense copy of them."""
+        return True
+
+    def copy_columns(self, columns: Ints, out: Floats) -> None:
+        """Write some columns to the rows of a C-ordered array."""
+        out[:] = self.take(columns).to_dense().T
+
     @cached_property
     def _by_row(self) -> Matrix:
         """The values in a form that is quick to slice by row."""

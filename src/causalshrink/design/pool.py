@@ -7,6 +7,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign, read_only
+from causalshrink.design.local import LocalDesign
 from causalshrink.runtime import kernel
 
 # Holding on to a larger copy would cost more memory than it saves time.
@@ -33,7 +34,7 @@ def block(gram: Floats, index: Ints) -> Floats:
 
 
 class Pool:
-    """The columns lately asked for, and their Gram matrix. A dense design's are added to, not replaced."""
+    """The columns lately asked for, and their Gram matrix. Dense ones are added to, not replaced."""
 
     def __init__(self, design: Design) -> None:
         self._design, self._held = design, design.take(np.arange(0))
@@ -48,7 +49,7 @@ class Pool:
         if self._too_many(index):
             return design.take(index), np.arange(len(index))
         complete = np.all(self._positions[index] >= 0)
-        if not complete and isinstance(design, DenseDesign):
+        if not complete and isinstance(design, LocalDesign) and design.fairly_dense:
             self._add(design, index)
         elif not complete:
             self._held, self._known = design.take(index), 0
@@ -84,7 +85,7 @@ class Pool:
         self._positions[:] = -1
         self._positions[columns] = np.arange(len(columns))
 
-    def _add(self, design: DenseDesign, index: Ints) -> None:
+    def _add(self, design: LocalDesign, index: Ints) -> None:
         (n, p), count, present = design.shape, self._held.shape[1], self._positions[index] >= 0
         missing = index[~present]
         if count + len(missing) > len(self._store):

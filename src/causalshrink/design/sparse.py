@@ -48,6 +48,10 @@ class SparseDesign(LocalDesign):
     factorised_width = 1000
     cheap_gram_width = 100
 
+    @property
+    def fairly_dense(self) -> bool:
+        return bool(self.values.nnz > 0.05 * self.shape[0] * self.shape[1])
+
     @cached_property
     def _by_row(self) -> Matrix:
         return self.values.tocsr()
@@ -127,8 +131,10 @@ class SparseDesign(LocalDesign):
 
     def _values_gram(self) -> Floats:
         n, p = self.shape
-        if self.values.nnz > 0.05 * n * p:
-            return sum(block.T @ block for _, block in SparseDesign(self._by_row).chunks(p))  # type: ignore[return-value]
+        if self.fairly_dense:
+            whole = n * p <= 8 * CHUNK_CELLS
+            chunks = SparseDesign(self.values if whole else self._by_row).chunks(n if whole else p)
+            return sum(block.T @ block for _, block in chunks)  # type: ignore[return-value]
         return np.ascontiguousarray((self.values.T @ self.values).toarray().T)
 
     def row_gram(self, factors: Floats) -> Floats:

@@ -15,7 +15,7 @@ from causalshrink.design.projection import Projection
 
 # What is left of a column that is constant in a subset of rows is rounding error of about this size.
 _CONSTANT = 1e-11
-_MAX_GATHERED_SHARE, _MAX_COMPLETED = 0.3, 2000
+_MAX_GATHERED_SHARE, _MIN_GATHERED_CELLS, _MAX_COMPLETED = 0.3, 100_000, 2000
 
 
 class Columns:
@@ -84,9 +84,9 @@ class Columns:
 
     def holding(self, index: Ints) -> tuple[Design, Ints]:
         """A design that includes some columns and is as narrow as is worth while, and where they are."""
-        return (
-            self.pool.holding(index) if len(index) <= _MAX_GATHERED_SHARE * self.p else (self.design, index)
-        )
+        if len(index) > _MAX_GATHERED_SHARE * self.p or self.n * self.p < _MIN_GATHERED_CELLS:
+            return self.design, index
+        return self.pool.holding(index)
 
     def times(self, index: Ints, coefs: Floats) -> Floats:
         """Some columns times a matrix with one row for each of them."""
@@ -192,6 +192,8 @@ class Regression:
 
 def fitted(design: Design, coefs: Floats) -> Floats:
     """Xb, one column for each row b of `coefs`, reading only the columns in use if that is cheaper."""
+    if design.gather_cost and design.shape[0] * design.shape[1] < _MIN_GATHERED_CELLS:
+        return design.matmul(coefs.T)
     used = np.flatnonzero(coefs.any(axis=0))
     product_cost = max(len(coefs) / 4, 1)
     if (design.gather_cost + product_cost) * len(used) > product_cost * design.shape[1]:
