@@ -1,4 +1,4 @@
-"""Coverage of `lasso_ate`: average effects that vary with the controls, with and without an instrument."""
+"""Doubly robust average effects."""
 
 from functools import cache, partial
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 import causalshrink as cs
-from benchmarks.coverage.case import Case
+from benchmarks.coverage.case import Case, call
 from causalshrink.simulate import Draw, correlated_normals
 
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(80)
@@ -82,10 +82,17 @@ def rare_dummies(seed):
     return Draw({"outcome": y, "treatment": d, "controls": x}, 1.0)
 
 
-def fit(draw, **options):
-    return cs.lasso_ate(**draw.arguments, **options)
+def levelling_off(seed):
+    """The chance of treatment rises with income and levels off at 70%, as a pension plan's offer does."""
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(1000, 20, 0.3, rng)
+    x[:, 0] = income = np.exp(0.6 * x[:, 0])
+    d = rng.random(1000) < 0.7 * income**2 / (1 + income**2)
+    y = d + income**2 / 2 + x[:, 1] + income * rng.standard_normal(1000)
+    return Draw({"outcome": y, "treatment": d, "controls": x, "estimand": "att"}, 1.0)
 
 
+FIT = call(cs.lasso_ate)
 DESIGNS = {
     "ate": confounded,
     "att": partial(confounded, estimand="att"),
@@ -101,12 +108,21 @@ NEW = {
     "treatment by cluster": partial(clustered, clusters=30, whole=True),
     "real covariates": real_covariates,
     "rare dummies": rare_dummies,
+    "att, skewed control": levelling_off,
 }
 
 CASES = [
-    *(Case(name, "lasso_ate", draw, fit) for name, draw in DESIGNS.items()),
-    *(Case(name, "lasso_ate", draw, fit, new=True) for name, draw in NEW.items()),
-    Case("ate", "lasso_ate, 3 folds", confounded, partial(fit, folds=3)),
-    Case("late, 5% compliers", "lasso_ate", partial(encouraged, compliers=0.05), fit, robust_set=True),
-    Case("poor overlap", "lasso_ate", partial(confounded, slope=3.0), fit, expect="warns"),
+    *(Case(name, "lasso_ate", draw, FIT) for name, draw in DESIGNS.items()),
+    *(Case(name, "lasso_ate", draw, FIT, new=True) for name, draw in NEW.items()),
+    Case(
+        "att, skewed control",
+        "lasso_ate, Plugin()",
+        levelling_off,
+        call(cs.lasso_ate, penalty=cs.Plugin()),
+        "",
+        new=True,
+    ),
+    Case("ate", "lasso_ate, 3 folds", confounded, call(cs.lasso_ate, folds=3)),
+    Case("late, 5% compliers", "lasso_ate", partial(encouraged, compliers=0.05), FIT, robust_set=True),
+    Case("poor overlap", "lasso_ate", partial(confounded, slope=3.0), FIT, assumptions="fail"),
 ]

@@ -143,7 +143,8 @@ def case(design, method="balanced", **fields):
     def draw(seed):
         return treated_and_controls(design, random_state=seed)
 
-    return Case(design, f"ridge_att, {method}", draw, partial(fit, method=method), **fields)
+    label = "ridge_att" if method == "balanced" else f"ridge_att, {method}"
+    return Case(design, label, draw, partial(fit, method=method), **fields)
 
 
 NEW = {
@@ -159,17 +160,17 @@ NEW = {
 
 CASES = [
     *(case(design, tabulated=figure) for design, figure in TABULATED.items()),
-    *(case(design, expect="warns") for design in BEYOND_REPAIR),
+    *(case(design, assumptions="fail") for design in BEYOND_REPAIR),
     case("random-dense", "plain", tabulated=96.6, peers={"plain, naive interval": naive}),
-    case("conf-dense", "plain", expect="warns", peers={"plain, naive interval": naive}),
+    case("conf-dense", "plain", assumptions="fail", peers={"plain, naive interval": naive}),
     case("random-dense", "residual_balancing"),
     case("conf-sparse", "residual_balancing", tabulated=94.2),
     case("conf-wide-sparse", "residual_balancing", tabulated=94.0),
     *(
-        case(design, "residual_balancing", expect="warns")
+        case(design, "residual_balancing", assumptions="fail")
         for design in ("conf-dense", "conf-wide-dense", "conf-nonlinear")
     ),
-    *(Case(design, "ridge_att, balanced", draw, fit, new=True) for design, draw in NEW.items()),
-    Case("rare survey dummies", "ridge_att, balanced", rare_dummies, fit, expect="warns", new=True),
+    *(Case(design, "ridge_att", draw, fit, new=True) for design, draw in NEW.items()),
+    Case("rare survey dummies", "ridge_att", rare_dummies, fit, assumptions="fail", new=True),
     Case("rare survey dummies", "ridge_att, trimmed", rare_dummies, partial(fit, trim=True), new=True),
 ]

@@ -1,5 +1,7 @@
 """Cluster corrections."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -26,23 +28,26 @@ def arguments(clusters, treated, rng):
     }
 
 
-def report(replications):
+def measure(clusters, treated, seeds):
     """The coverage of each correction's interval for a coefficient of zero."""
-    rows = []
-    for clusters, treated in DESIGNS:
-        covered = []
-        for seed in range(replications):
-            draw = arguments(clusters, treated, np.random.default_rng(seed))
-            fits = {kind: cs.ols(**draw, vcov=kind) for kind in ("CR1", "CR2", "CR3")}
-            pvalues = {kind: fit.pvalues.iloc[0] for kind, fit in fits.items()}
-            pvalues["Wild bootstrap"] = fits["CR1"].wild_bootstrap(draws=399, random_state=seed).pvalue
-            covered.append(pd.Series(pvalues) > 0.05)
-        label = {
-            "Clusters": clusters,
-            "Treatment": f"{treated} clusters" if treated else "continuous",
-            "Runs": replications,
-        }
-        rows.append(
-            label | {kind: f"{100 * share:.1f}" for kind, share in pd.DataFrame(covered).mean().items()}
+    pvalues = []
+    for seed in seeds:
+        draw = arguments(clusters, treated, np.random.default_rng(seed))
+        fits = {kind: cs.ols(**draw, vcov=kind) for kind in ("CR1", "CR2", "CR3")}
+        wild = fits["CR1"].wild_bootstrap(draws=399, random_state=seed)
+        pvalues.append(
+            {kind: fit.pvalues.iloc[0] for kind, fit in fits.items()} | {"Wild bootstrap": wild.pvalue}
         )
-    return pd.DataFrame(rows)
+    return {
+        "Clusters": clusters,
+        "Treatment": f"{treated} clusters" if treated else "continuous",
+        "Runs": len(seeds),
+        **{kind: f"{100 * share:.1f}" for kind, share in (pd.DataFrame(pvalues) > 0.05).mean().items()},
+    }
+
+
+def rows(seeds):
+    return {
+        f"{size} clusters, {treated} treated": partial(measure, size, treated, seeds)
+        for size, treated in DESIGNS
+    }

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import causalshrink as cs
-from benchmarks.coverage.case import Case
+from benchmarks.coverage.case import Case, call
 from causalshrink.simulate import Draw, correlated_normals, many_controls
 
 TABULATED = {
@@ -19,8 +19,8 @@ TABULATED = {
 }
 
 
-def fit(estimator, **options):
-    return lambda draw: estimator(**draw.arguments, **options)
+def named(design):
+    return lambda seed: many_controls(design, random_state=seed)
 
 
 def hdmpy(draw):
@@ -140,6 +140,37 @@ def serial_panel(seed):
     )
 
 
+def stratified_survey(seed):
+    """A binary treatment, in four strata whose weights differ twentyfold."""
+    rng = np.random.default_rng(seed)
+    x, stratum = correlated_normals(600, 100, 0.3, rng), np.arange(600) % 4
+    index = decaying(x, rng)
+    d = index + rng.logistic(size=600) > 0
+    y = 0.5 * d + index + (0.7 + 0.2 * stratum) * rng.standard_normal(600)
+    return Draw(
+        {"outcome": y, "treatment": d, "controls": x, "weights": np.array([1, 2, 6, 20])[stratum]}, 0.5
+    )
+
+
+def skewed_controls(seed):
+    """Log-normal controls whose coefficients halve, and skewed errors."""
+    rng = np.random.default_rng(seed)
+    x = np.exp(0.7 * correlated_normals(250, 80, 0.3, rng))
+    return confounded(x, x[:, :40:5] @ 0.5 ** np.arange(8), rng, lambda: rng.gamma(4, 0.5, 250))
+
+
+def weighted_regions(seed):
+    """50 regions over 6 years, with persistent controls and errors."""
+    rng = np.random.default_rng(seed)
+    region, year = np.divmod(np.arange(300), 6)
+
+    def persistent():
+        return correlated_normals(50, 6, 0.6, rng).ravel()
+
+    x, weights = np.column_stack([persistent() for _ in range(40)]), rng.lognormal(0, 0.8, 50)[region]
+    return confounded(x, decaying(x, rng), rng, persistent, absorb=year, cluster=region, weights=weights)
+
+
 def unit_trends(seed):
     """Twelve of 40 units trend upwards, in the treatment and in the outcome."""
     rng = np.random.default_rng(seed)
@@ -161,36 +192,41 @@ def many_small(n, p, seed):
     return confounded(x, x @ rng.standard_normal(p) / np.sqrt(p), rng)
 
 
+SEEN = {
+    "rare dummies": rare_dummies,
+    "unequal weights": unequal_weights,
+    "varying effects": varying_effects,
+    "serially correlated panel": serial_panel,
+}
 NEW = {
     "real covariates": real,
     "heavy tails": heavy_tails,
-    "rare dummies": rare_dummies,
     "6 treated of 300": rare_treatment,
-    "unequal weights": unequal_weights,
-    "varying effects": varying_effects,
     "15 unequal clusters": few_clusters,
-    "serially correlated panel": serial_panel,
+    "stratified survey": stratified_survey,
+    "skewed controls": skewed_controls,
+    "regions weighted by population": weighted_regions,
 }
 PEERS = {"hdmpy": hdmpy, "DoubleML, lasso": doubleml}
 DOUBLE, PUBLISHED, PARTIAL = (
-    fit(cs.double_selection),
-    fit(cs.double_selection, penalty=cs.Plugin()),
-    fit(cs.partialling_out),
+    call(cs.double_selection),
+    call(cs.double_selection, penalty=cs.Plugin()),
+    call(cs.partialling_out),
 )
 
 CASES = []
 for name, coverage in TABULATED.items():
-    draw = partial(lambda design, seed: many_controls(design, random_state=seed), name)
+    draw = named(name)
     CASES += [
         Case(name, "double_selection", draw, DOUBLE, tabulated=coverage),
-        Case(name, "double_selection, Plugin()", draw, PUBLISHED, "fails", peers=PEERS),
+        Case(name, "double_selection, Plugin()", draw, PUBLISHED, "", peers=PEERS),
         Case(name, "partialling_out", draw, PARTIAL),
     ]
-for name, draw in NEW.items():
+for name, draw in (SEEN | NEW).items():
     peers = PEERS if not {"cluster", "weights"} & set(draw(0).arguments) else {}
     CASES += [
-        Case(name, "double_selection", draw, DOUBLE, new=True),
-        Case(name, "partialling_out", draw, PARTIAL, new=True, peers=peers),
+        Case(name, "double_selection", draw, DOUBLE, new=name in NEW),
+        Case(name, "partialling_out", draw, PARTIAL, new=name in NEW, peers=peers),
     ]
 CASES += [
     Case("unit trends", "double_selection", unit_trends, DOUBLE),
@@ -198,21 +234,21 @@ CASES += [
         "unit trends",
         "double_selection, Plugin.lassopack()",
         unit_trends,
-        fit(cs.double_selection, penalty=cs.Plugin.lassopack()),
-        "fails",
+        call(cs.double_selection, penalty=cs.Plugin.lassopack()),
+        "",
     ),
 ]
 for n, p in ((600, 60), (200, 400)):
     name, draw = f"dense confounding, {n} × {p}", partial(many_small, n, p)
     CASES += [
-        Case(name, "double_selection", draw, DOUBLE, "warns"),
-        Case(name, "double_selection, Plugin()", draw, PUBLISHED, "fails"),
-        Case(name, "partialling_out", draw, PARTIAL, "warns"),
+        Case(name, "double_selection", draw, DOUBLE, "fail"),
+        Case(name, "double_selection, Plugin()", draw, PUBLISHED, ""),
+        Case(name, "partialling_out", draw, PARTIAL, "fail"),
         Case(
             name,
             "partialling_out, Ridge()",
             draw,
-            fit(cs.partialling_out, learner=cs.Ridge()),
-            "covers" if n > p else "warns",
+            call(cs.partialling_out, learner=cs.Ridge()),
+            "hold" if n > p else "fail",
         ),
     ]

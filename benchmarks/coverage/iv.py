@@ -1,11 +1,11 @@
-"""Instrumental variables: the designs that the methods were built on, and new ones."""
+"""Instrumental variables."""
 
 import functools
 
 import numpy as np
 
 import causalshrink as cs
-from benchmarks.coverage.case import Case
+from benchmarks.coverage.case import Case, call
 from causalshrink.simulate import Draw, correlated_normals, many_instruments
 
 # Coverage of the default ridge IV and of the plain ridge estimator when the method was designed.
@@ -33,10 +33,6 @@ TABULATED = {
 
 def named(design, treatments=1):
     return lambda seed: many_instruments(design, treatments=treatments, random_state=seed)
-
-
-def call(estimator, **options):
-    return lambda draw: estimator(**draw.arguments, **options)
 
 
 @functools.cache
@@ -102,6 +98,18 @@ def confounded_instruments(count, treatments=1):
     return draw
 
 
+def decaying_instruments(seed, size=1):
+    """80 instruments whose coefficients fall by 30% each. Clusters of `size` rows share part of each draw."""
+    rng, cluster = np.random.default_rng(seed), np.arange(600) // size
+    draws = (0.9 * rng.normal(size=(600, 82))) + 0.45 * rng.normal(size=(600 // size, 82))[cluster]
+    z, v, e = draws[:, :80], draws[:, 80], draws[:, 81]
+    d = z @ (0.45 * 0.7 ** np.arange(80)) + v
+    y = d + (0.7 * v + 0.7 * e) * (0.6 + np.abs(z[:, 0]) / 2)
+    return Draw(
+        {"outcome": y, "treatment": d, "instruments": z, "cluster": cluster if size > 1 else None}, 1.0
+    )
+
+
 def few_clusters(seed):
     """One instrument and 12 unequal clusters."""
     rng = np.random.default_rng(seed)
@@ -138,17 +146,17 @@ CASES = [
             "ridge_iv, plain",
             named(d),
             call(cs.ridge_iv, method="plain", vcov=None if d == "cluster" else "HC0"),
-            "fails",
+            "",
         )
         for d, (_, plain) in TABULATED.items()
         if plain is not None
     ),
     *(Case(d, "ridge_iv, hful", named(d), call(cs.ridge_iv, method="hful")) for d in ("dense", "hetero")),
     Case("dense", "ridge_iv, rjive", named("dense"), call(cs.ridge_iv, method="rjive")),
-    Case("controls", "ridge_iv, rjive", named("controls"), call(cs.ridge_iv, method="rjive"), "fails"),
+    Case("controls", "ridge_iv, rjive", named("controls"), call(cs.ridge_iv, method="rjive"), ""),
     Case("sparse", "lasso_iv", named("sparse"), LASSO),
     *(
-        Case(d, "lasso_iv", named(d), INSTRUMENTS_ONLY, "warns")
+        Case(d, "lasso_iv", named(d), INSTRUMENTS_ONLY, "fail")
         for d in ("dense", "collinear", "cluster", "judges", "few", "weak")
     ),
     *(
@@ -156,7 +164,14 @@ CASES = [
         for d in ("dense", "controls", "few-clusters", "few", "weak-endogenous")
     ),
     *(Case(d, "lasso_iv", draw, LASSO, new=True) for d, draw in SPARSE_CONTROLS.items()),
-    *(Case(d, "lasso_iv", draw, INSTRUMENTS_ONLY, "warns", new=True) for d, draw in NEW.items()),
+    Case("unequal-weights", "lasso_iv", unequal_weights, LASSO),
+    Case("card-covariates", "lasso_iv", real_covariates, INSTRUMENTS_ONLY, new=True),
+    Case("serial-panel", "lasso_iv", serial_panel, LASSO, new=True),
+    Case("decaying, heteroskedastic", "lasso_iv", decaying_instruments, LASSO, new=True),
+    Case(
+        "decaying, 60 clusters", "lasso_iv", functools.partial(decaying_instruments, size=10), LASSO, new=True
+    ),
+    Case("varying-effects", "lasso_iv", varying_effects, INSTRUMENTS_ONLY, "fail", new=True),
     Case("sparse", "lasso_iv, cross-fitted", named("sparse"), call(cs.lasso_iv, folds=5)),
     Case(
         "one-instrument",
@@ -165,9 +180,11 @@ CASES = [
         call(cs.lasso_iv, folds=5),
         new=True,
     ),
+    Case("one-instrument", "tsls", SPARSE_CONTROLS["one-instrument"], TSLS, new=True),
+    Case("serial-panel", "tsls", serial_panel, TSLS, new=True),
     Case("twelve-clusters", "tsls", few_clusters, TSLS, new=True),
     Case("twelve-clusters", "tsls, Anderson-Rubin set", few_clusters, TSLS, new=True, robust_set=True),
-    *(Case(d, "tsls", named(d), TSLS, "warns") for d in ("few", "one-weak", "judges")),
+    *(Case(d, "tsls", named(d), TSLS, "fail") for d in ("few", "one-weak", "judges")),
     *(Case(d, "tsls, Anderson-Rubin set", named(d), TSLS, robust_set=True) for d in ("few", "one-weak")),
     Case("card-covariates", "tsls, Anderson-Rubin set", real_covariates, TSLS, new=True, robust_set=True),
     Case("judges", "tsls, liml", named("judges"), call(cs.tsls, method="liml")),

@@ -1,16 +1,13 @@
-"""Poverty maps: the share of areas whose true value is inside the 95% interval.
-
-A map holds dozens of intervals, so one map is drawn for every ten replications.
-"""
+"""Poverty maps."""
 
 import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 
 import causalshrink as cs
+from benchmarks.coverage.case import LEAST_COVERAGE, MISSED
 
 census = cs.simulate.census
 
@@ -119,26 +116,32 @@ def one_map(design, options, seed):
     )
 
 
-def measure(design, options, maps):
-    areas = pd.concat([one_map(design, options, seed) for seed in range(maps)])
+def measure(design, options, seeds):
+    """Draw maps until there is an area's interval for each replication, and a map for each hundred."""
+    maps = []
+    while sum(map(len, maps)) < len(seeds) or len(maps) < len(seeds) // 100:
+        maps.append(one_map(design, options, seeds[len(maps)]))
+    areas = pd.concat(maps)
     surveyed, coverage = areas.dropna(subset="direct"), 100 * areas["headcount"].mean()
     rmse, rival = np.sqrt((surveyed[["error", "direct"]] ** 2).mean())
     others = {"Gap": "poverty_gap", "Severity": "severity", "Mean": "mean_welfare", "Gini": "gini"}
-    verdict = "covers" if 92 <= coverage <= 98 and rmse < rival else "**misses target**"
+    verdict = "covers" if round(coverage, 1) >= LEAST_COVERAGE and rmse < rival else MISSED
     return {
         "Design": design,
-        "Options": ", ".join(f"{name}={value!r}" for name, value in options.items()) or "default",
-        "Maps": maps,
+        "Estimator": ", ".join(["poverty_map", *(f"{name}={value!r}" for name, value in options.items())]),
+        "Maps": len(maps),
+        "Intervals": len(areas),
         "Headcount": f"{coverage:.1f}",
         **{label: f"{100 * areas[name].mean():.1f}" for label, name in others.items() if name in areas},
         "Bias": f"{areas['error'].mean():+.4f}",
         "RMSE, surveyed areas": f"{rmse:.4f}",
         "Direct RMSE": f"{rival:.4f}",
         "Warned": f"{100 * areas['warned'].mean():.0f}",
+        "Assumptions": "" if options else "hold",
         "Verdict": "" if options else verdict,
     }
 
 
-def report(replications):
-    cases, maps = [(design, {}) for design in DESIGNS] + COMPARISONS, max(replications // 100, 1)
-    return pd.DataFrame(Parallel(-1, batch_size=1)(delayed(measure)(*case, maps) for case in cases))
+def rows(seeds):
+    cases = [(design, {}) for design in DESIGNS] + COMPARISONS
+    return {f"{design} {options}": partial(measure, design, options, seeds) for design, options in cases}
