@@ -7,7 +7,7 @@ import subprocess
 import warnings
 from pathlib import Path
 
-from benchmarks.speed.race import Race, best_time
+from benchmarks.speed.race import Race, best_time, stopped_after
 
 AREAS = [m.name for m in pkgutil.iter_modules([str(Path(__file__).parent)]) if m.name != "__main__"]
 
@@ -22,7 +22,7 @@ def run(race: Race, alone: bool) -> str:
         if alone and name != "ours":
             continue
         try:
-            timed = best_time(entrant)
+            timed = best_time(entrant if name == "ours" else stopped_after(race.patience)(entrant))
         except ModuleNotFoundError:
             cells[name] = "missing"
             continue

@@ -62,7 +62,7 @@ def leave_one_out_field(n, p):
 
 RACES = [
     Race("Tuned ATT against one ridge fit, sparse 2,000,000 × 100,000", gift_card_field, 1),
-    Race("Leave-one-out ridge, 20,000 × 800", partial(leave_one_out_field, 20_000, 800), 20),
+    Race("Leave-one-out ridge, 20,000 × 800", partial(leave_one_out_field, 20_000, 800), 20, patience=120),
     Race("Leave-one-out ridge, 500 × 20,000", partial(leave_one_out_field, 500, 20_000), 2),
 ]
 

@@ -121,11 +121,13 @@ TWO = ["glmnet", "scikit-learn"]
 
 RACES = [
     Race("Lasso path, 500 × 100", partial(path_field, SMALL, EVERYONE), 2),
-    Race("Lasso path, 20,000 × 800", partial(path_field, TALL, EVERYONE[:3]), 1, {"adelie": 3}),
+    Race("Lasso path, 20,000 × 800", partial(path_field, TALL, EVERYONE), 1, {"adelie": 3}, patience=10),
     Race("Lasso path, 500 × 20,000", partial(path_field, WIDE, EVERYONE), 2),
-    Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, ["glmnet"]), 2),
+    Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, EVERYONE), 2, patience=10),
     Race("10-fold lasso, 500 × 100", partial(cross_validation_field, SMALL, TWO), 5),
     Race("10-fold lasso, 20,000 × 800", partial(cross_validation_field, TALL, TWO), 10),
-    Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, ["glmnet"]), 4),
-    Race("10-fold lasso, sparse 50,000 × 5,000", partial(cross_validation_field, SPARSE, ["glmnet"]), 3),
+    Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, TWO), 4, patience=25),
+    Race(
+        "10-fold lasso, sparse 50,000 × 5,000", partial(cross_validation_field, SPARSE, TWO), 3, patience=15
+    ),
 ]

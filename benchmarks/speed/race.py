@@ -1,6 +1,9 @@
 """One row of the speed table: the same work done by us and by peers."""
 
+import contextlib
 import resource
+import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -33,7 +36,7 @@ class Race:
     """`prepare` builds the data when the race is run.
 
     `target` is how many times as fast as the fastest peer we aim to be. `targets` sets ratios against
-    particular peers, and `limit` an aim in seconds.
+    particular peers, and `limit` an aim in seconds. A peer in this process is stopped after `patience` seconds.
     """
 
     name: str
@@ -41,6 +44,22 @@ class Race:
     target: float | None = None
     targets: dict[str, float] = field(default_factory=dict)
     limit: float | None = None
+    patience: float = 45
+
+
+@contextlib.contextmanager
+def stopped_after(seconds: float):
+    """Interrupt the block the next time that it runs Python code, once the time is up."""
+
+    def stop(*_):
+        raise subprocess.TimeoutExpired("peer", seconds)
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def best_time(entrant: Callable[[], Any], budget: float = 1.5, pause: float = 0.3) -> Timed:

@@ -140,5 +140,5 @@ RACES = [
     Race("Double selection, 1,000 × 3,000", partial(single, 1000, 3000, ["hdmpy"]), 100),
     Race("50 treatments at once, 5,000 × 500", several, 1 / 8),
     Race("Castle-doctrine panel, from a formula", castle, limit=0.3),
-    Race("Worker and firm effects, 1,000,000 × 200", workers_and_firms, 1),
+    Race("Worker and firm effects, 1,000,000 × 200", workers_and_firms, 1, patience=300),
 ]

@@ -36,7 +36,8 @@ class Sweeps:
     ) -> None:
         self._values, self._left, self._right = values, left, right = stored
         self._regression, self._l1, self._l2, self._tolerance = regression, l1 / 2, l2, tolerance
-        columns, inner = regression.columns, right.T @ (left.T @ left)
+        self._left_gram = left.T @ left
+        columns, inner = regression.columns, right.T @ self._left_gram
         # Centred columns are orthogonal to the intercept, which is most often all that `left` holds.
         cross = inner if np.array_equal(left, columns.root[:, None]) else values.T @ left
         data = values.data[:0] if np.all(values.data == 1) else values.data
@@ -45,9 +46,7 @@ class Sweeps:
         arrays = values.indptr.astype(np.int64), rows, data, right.T, cross, cross - inner, columns.sq_norms
         self._storage = [np.require(array, requirements=["C", "W"]) for array in arrays]
         self._rounding = 50 * ROUNDING * np.sqrt(regression.yty * columns.sq_norms)
-        self._usable = np.flatnonzero(np.isfinite(l1))
-        self._norms = np.sqrt(columns.sq_norms)
-        self._usable, self._norms, self._left_gram = np.isfinite(l1), np.sqrt(columns.sq_norms), left.T @ left
+        self._usable, self._norms = np.isfinite(l1), np.sqrt(columns.sq_norms)
         # A gradient moves by at most its column's norm times the distance that the residual travels, so
         # one that was far below its bound need not be looked at for a while.
         self._slopes = regression.xty.copy()
@@ -75,9 +74,8 @@ class Sweeps:
                 before *= -step / last if 0 < step < 2 * last else 0.0
                 before += point
                 before, point = point, before
-                if not self._descend(
-                    level, max(level - 1.5 * step, 0.7 * level) if k else 0.7 * level, point
-                ):
+                near = max(level - 1.5 * step if k else 0.0, 0.7 * level)
+                if not self._descend(level, near, point):
                     return k
                 out[k] = point[: len(start)]
         return len(levels)
@@ -108,9 +106,7 @@ class Sweeps:
             doubtful, earlier = self._ceilings + self._travelled * self._norms > l1, beta.copy()
             worst = sweep(doubtful, 1.0)
             seen = (doubtful | (earlier != 0)) & self._usable
-            self._ceilings = np.where(
-                seen, np.abs(self._slopes) - self._travelled * self._norms, self._ceilings
-            )
+            np.copyto(self._ceilings, np.abs(self._slopes) - self._travelled * self._norms, where=seen)
             if worst <= 1:
                 return True
             self._anchor[:] = point

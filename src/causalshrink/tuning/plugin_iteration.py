@@ -75,23 +75,17 @@ def _look_ahead(
     leaders = {each.point: each for each in reversed(running) if each.can_guess}
     if not leaders:
         return {}, {}
-    guesses = [(each.regression, each.guess()) for each in leaders.values()]
-    models = [
-        (each.regression, each.model_of(b)) for each, (_, b) in zip(leaders.values(), guesses, strict=True)
-    ]
-    of_guesses, residuals = np.hsplit(_residuals(guesses + models), 2)
+    guesses = {point: each.guess() for point, each in leaders.items()}
+    lassos = [(regression, coefs) for (regression, _), coefs in guesses.items()]
+    models = [(each.regression, each.model_of(guesses[point])) for point, each in leaders.items()]
+    of_lassos, of_models = np.hsplit(_residuals(lassos + models), 2)
     rule, columns = running[0].rule, running[0].regression.columns
-    gradients, squares = columns.design.weighted_sums(of_guesses, residuals**2)
-    for (regression, coefs), gradient in zip(guesses, gradients.T, strict=True):
+    gradients, squares = columns.design.weighted_sums(of_lassos, of_models**2)
+    for (regression, coefs), gradient in zip(lassos, gradients.T, strict=True):
         regression.remember_gradient(coefs, gradient)
-    noise = map(_Noise, residuals.T, rule.loadings(columns, residuals, context, squares).T)
-    return (
-        {point: coefs for point, (_, coefs) in zip(leaders, guesses, strict=True)},
-        {
-            (regression, model.tobytes()): each
-            for (regression, model), each in zip(models, noise, strict=True)
-        },
-    )
+    points = [(regression, model.tobytes()) for regression, model in models]
+    noise = map(_Noise, of_models.T, rule.loadings(columns, of_models, context, squares).T)
+    return guesses, dict(zip(points, noise, strict=True))
 
 
 @dataclass(eq=False)
