@@ -66,7 +66,7 @@ def double_selection(
         weights=weights,
     )
     resolve_kind(vcov, sample.clusters)
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.outcome_context(random_state)
     parents = read_hierarchy(hierarchy, sample.controls, formula=isinstance(controls, str))
     targets = Targets.select(sample, rule, context, parents)
     return selected_effects(

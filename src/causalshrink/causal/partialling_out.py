@@ -76,7 +76,7 @@ def partialling_out(
         weights=weights,
     )
     resolve_kind(vcov, sample.clusters)
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.outcome_context(random_state)
     if crossing is not None:
         return _cross_fitted(sample, crossing, rule, post, learner, context, vcov)
     return selected_effects(

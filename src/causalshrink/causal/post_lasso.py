@@ -57,7 +57,7 @@ def post_lasso(
     )
     resolve_kind(vcov, sample.clusters)
     columns = Columns(sample.partial("controls", consume=False), sample.projection.root)
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.outcome_context(random_state)
     parents = read_hierarchy(hierarchy, sample.controls, formula=isinstance(controls, str))
     (selection,) = select(rule, columns, [sample.y], context, hierarchy=parents)
     none = np.arange(0)

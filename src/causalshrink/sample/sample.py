@@ -127,6 +127,10 @@ class Sample:
             outcome=self.outcome.values[:, 0] if len(self.outcome) else None,
         )
 
+    def outcome_context(self, random_state: int) -> Context:
+        """The context whose random folds are dealt along the outcome, so that row order does not matter."""
+        return self.context(random_state, self.outcome.values[:, 0])
+
     @cached_property
     def projection(self) -> Projection:
         """The weights, intercept, absorbed effects and kept controls."""

@@ -92,7 +92,7 @@ def lasso_iv(
     given, choose_instruments = _read(read, select)
     sample = WholeControls.of(given) if select == "instruments" else given
     resolve_kind(vcov, sample.clusters)
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.outcome_context(random_state)
     if crossing is None:
         orthogonal = final == "orthogonal"
         lassos = Lassos.run(

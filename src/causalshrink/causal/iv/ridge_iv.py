@@ -173,7 +173,7 @@ def _one_way(sample: Sample, method: str) -> Factor | None:
 def _level(sample: Sample, columns: Columns, rule: Rule | None, random_state: int) -> tuple[float, str]:
     """λ and how it was chosen. Several treatments share the geometric mean of their own."""
     count = int(np.count_nonzero(columns.sq_norms))
-    context = sample.context(random_state, sample.outcome.values[:, 0])
+    context = sample.outcome_context(random_state)
     check_enough(sample, count)
     size = min(columns.n, columns.p)
     check_size(8 * size**2, f"Ridge on {columns.p:,} instruments and {columns.n:,} rows", "Use lasso_iv.")
