@@ -36,7 +36,7 @@ class Race:
     """`prepare` builds the data when the race is run.
 
     `target` is how many times as fast as the fastest peer we aim to be. `targets` sets ratios against
-    particular peers, and `limit` an aim in seconds. A peer in this process is stopped after `patience` seconds.
+    particular peers, and `limit` an aim in seconds. `patience` is the most a peer may take.
     """
 
     name: str
