@@ -170,8 +170,8 @@ def peer_calls(case):
         model = f"ad.glm.gaussian(y), groups=np.arange(0, {x.shape[1]}, {GROUP_SIZE})"
         return external.grpnet(x, model, "0", y=y, alphas=alphas("group_lasso_path"), sd=x.std(axis=0))()
 
-    def cv_binomial(l1_ratio):
-        call = f'cv.glmnet(x, y, family = "binomial", alpha = {l1_ratio}, foldid = folds)'
+    def cv_logistic_ridge():
+        call = 'cv.glmnet(x, y, family = "binomial", alpha = 0, foldid = folds)'
         return external.glmnet(call, "0", x, y=case.high, folds=np.arange(n) % 10 + 1)
 
     binomial = 'glmnet(x, y, family = "binomial", lambda = alphas)'
@@ -186,8 +186,7 @@ def peer_calls(case):
         "Lasso": ("scikit-learn", partial(scikit_learn, "LassoCV", cv=10)),
         "ElasticNet": ("scikit-learn", partial(scikit_learn, "ElasticNetCV", cv=10)),
         "Lars": ("scikit-learn", partial(scikit_learn, "LarsCV", cv=10)),
-        "LogisticRidge": ("glmnet", partial(cv_binomial, 0)),
-        "LogisticLasso": ("glmnet", partial(cv_binomial, 1)),
+        "LogisticRidge": ("glmnet", cv_logistic_ridge),
         "elastic_net_path": ("scikit-learn", partial(scikit_learn, "enet_path", precompute=True)),
         "lasso_path": ("glmnet", partial(glmnet, "glmnet(x, y, lambda = alphas)", "lasso_path")),
         "lars_path": ("scikit-learn", partial(scikit_learn, "lars_path", Gram="auto")),
