@@ -119,6 +119,14 @@ def test_workers_start_no_threads_of_their_own():
         assert set(runtime.in_threads(inside, range(4))) == {(1, 1)}
 
 
+@pytest.fixture
+def ctrl_c():
+    """What sends the signal. A shell starts its background jobs with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
+
+
 def poverty(X, y):
     return cs.poverty_map(**cs.simulate.census(areas=4, households=60, p=2).arguments, replications=20)
 
@@ -135,31 +143,40 @@ LONG = {
 
 @pytest.mark.filterwarnings("ignore::causalshrink.InferenceWarning")
 @pytest.mark.parametrize("fit", [*LONG.values(), poverty], ids=[*LONG, "poverty_map"])
-def test_ctrl_c_stops_the_worker_threads(fit, monkeypatch):
+def test_ctrl_c_stops_the_worker_threads(fit, monkeypatch, ctrl_c):
     """Each worker's job starts after the signal, and must end at a checkpoint rather than run its course."""
-    outcomes, submit, first = [], ThreadPoolExecutor.submit, threading.Lock()
+    outcomes, submit, first, ended = [], ThreadPoolExecutor.submit, threading.Lock(), threading.Event()
 
     def interrupted(job, *arguments):
         if first.acquire(blocking=False):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            ctrl_c()
         assert runtime._worker.stop.wait(60)
         try:
             job(*arguments)
             outcomes.append("finished")
         except KeyboardInterrupt:
             outcomes.append("stopped")
+        ended.set()
 
     monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda pool, *job: submit(pool, interrupted, *job))
     monkeypatch.setattr(runtime, "thread_count", lambda: 1 if hasattr(runtime._worker, "stop") else 2)
     x, before = cs.simulate.correlated_normals(60, 8), threadpool_info()
-    # A shell starts its background jobs with this signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fit(x[:, 1:], x[:, 0])
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    for thread in threading.enumerate():
-        if thread.name.startswith("ThreadPoolExecutor") and not outcomes:
-            thread.join(10)
+    with pytest.raises(KeyboardInterrupt):
+        fit(x[:, 1:], x[:, 0])
+    # The signal may come before the pool has noted its first thread, and so would wait for it.
+    assert ended.wait(60)
     assert set(outcomes) == {"stopped"} and threadpool_info()[: len(before)] == before
+
+
+def test_ctrl_c_does_not_wait_for_a_long_library_call(ctrl_c):
+    released, ended = threading.Event(), []
+
+    def work():
+        ctrl_c()
+        ended.append(released.wait(60))
+
+    with pytest.raises(KeyboardInterrupt):
+        runtime.interruptible(work)
+    assert not ended
+    released.set()
+    assert runtime.interruptible(lambda: 7) == 7

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -175,6 +175,16 @@ def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> lis
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
+
+
+def interruptible(work: Callable[[], Output]) -> Output:
+    """Wait for one long library call where Ctrl-C can reach us. An abandoned call runs on to its end."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    while not wait([future], timeout=0.1).done:
+        checkpoint()
+    return future.result()
 
 
 def progress(description: str, total: int | None = None) -> Any:

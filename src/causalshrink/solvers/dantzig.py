@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import linprog
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.errors import ConvergenceError, InputError
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import checkpoint, interruptible
 from causalshrink.solvers.family import ElasticNetFamily, refit_path
 from causalshrink.solvers.regression import Regression
 
 MAX_WORKING_COLUMNS = 1000
+# Past this many columns, one call to HiGHS is too long for Ctrl-C to wait.
+_QUICK_COLUMNS = 200
 _TOLERANCE = 1e-9
 
 
@@ -58,7 +61,8 @@ def _restricted(regression: Regression, weights: Floats, level: float, index: In
     gram = columns.gram_block(index) / np.outer(norms, norms)
     target, costs = regression.xty[index] / (norms * length), weights[index] / norms
     unit, bounds = costs.max() or 1.0, level * costs / (2 * length)
-    solution = linprog(
+    programme = partial(
+        linprog,
         np.concatenate([costs / unit, costs / unit, np.zeros(m)]),
         A_eq=np.hstack([gram, -gram, np.eye(m)]),
         b_eq=target,
@@ -70,6 +74,7 @@ def _restricted(regression: Regression, weights: Floats, level: float, index: In
             "dual_feasibility_tolerance": _TOLERANCE,
         },
     )
+    solution = programme() if m <= _QUICK_COLUMNS else interruptible(programme)
     if not solution.success:
         raise ConvergenceError(
             f"HiGHS did not solve the Dantzig selector at penalty {level:.4g} ({solution.message}). Raise "
