@@ -9,7 +9,9 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -109,6 +111,26 @@ def test_each_threads_fit_records_its_own_warnings():
         np.testing.assert_allclose(model.coef_, cs.Lasso(cs.CrossValidation(3)).fit(X[gaps:], y[gaps:]).coef_)
 
 
+@pytest.mark.skipif(os.cpu_count() < 2, reason="BLAS needs two cores to start with two threads")
+def test_overlapping_fits_give_back_the_thread_limits():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from causalshrink import runtime
+def limits():
+    return {each["num_threads"] for each in threadpool_info()}
+first, second = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+for step in ("__enter__", "__exit__"):
+    for thread in (first, second):
+        for serial in (runtime.serial_blas, runtime.serial_lapack):
+            thread.submit(getattr(serial, step)).result()
+    print(*limits())
+with threadpool_limits(1):
+    print(*limits())
+"""
+    assert python("-c", code, OPENBLAS_NUM_THREADS="2").split() == ["1", "2", "1"]
+
+
 def test_workers_start_no_threads_of_their_own():
     def inside(_):
         return runtime.thread_count(), max(
@@ -117,6 +139,22 @@ def test_workers_start_no_threads_of_their_own():
 
     with threadpool_limits(2):
         assert set(runtime.in_threads(inside, range(4))) == {(1, 1)}
+
+
+def test_workers_are_limited_where_each_thread_has_its_own_limit(monkeypatch):
+    class LikeMKL(threading.local):
+        num_threads = 2
+
+        @contextmanager
+        def limit(self, limits):
+            before, self.num_threads = self.num_threads, limits
+            yield
+            self.num_threads = before
+
+    blas = LikeMKL()
+    controller = SimpleNamespace(lib_controllers=[blas], limit=blas.limit)
+    monkeypatch.setattr(runtime, "_blas", lambda: (controller, controller))
+    assert runtime.in_threads(lambda _: blas.num_threads, range(4)) == [1] * 4 and blas.num_threads == 2
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,43 +89,50 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @functools.cache
-def _blas() -> tuple[list[Any], list[Any]]:
-    """NumPy's BLAS, and the second copy that SciPy's wheels bring, if there is one."""
+def _blas() -> tuple[Any, Any]:
+    """Controllers of NumPy's BLAS, and of the second copy that SciPy's wheels bring, if there is one."""
     import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    second = [
-        each for each in libraries if os.path.dirname(each.filepath).endswith(("scipy.libs", "scipy/.dylibs"))
-    ]
-    return [each for each in libraries if each not in second], second
+    libraries = ThreadpoolController().select(user_api="blas")
+    files = [each.filepath for each in libraries.lib_controllers]
+    second = [file for file in files if os.path.dirname(file).endswith(("scipy.libs", "scipy/.dylibs"))]
+    first = [file for file in files if file not in second]
+    return libraries.select(filepath=first), libraries.select(filepath=second)
 
 
 class _Serial:
-    """Holds one of the two BLAS copies to a single thread for as long as any fit asks for that."""
+    """Holds one of the two BLAS copies to a single thread, unless it is held there already.
+
+    A limit may be process-wide (OpenBLAS) or apply to one thread (MKL, OpenMP), and threadpoolctl lets
+    only one thread at a time change the first kind. So only the thread that lowered a limit restores it.
+    """
 
     def __init__(self, copy: int) -> None:
-        self._copy, self._lock, self._holders = copy, threading.Lock(), 0
-        self._before: list[int] = []
+        self._copy, self._lock = copy, threading.Lock()
+        self._local = threading.local()
+        self._lowered_from: list[int] = []
 
-    def threads(self) -> list[int]:
+    def _current(self) -> int:
+        return min((each.num_threads for each in _blas()[self._copy].lib_controllers), default=1)
+
+    def threads(self) -> int:
+        """The limit as it would be without us."""
         with self._lock:
-            return self._before if self._holders else [each.num_threads for each in _blas()[self._copy]]
+            return min(self._lowered_from or [self._current()])
 
     def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._before = [each.num_threads for each in _blas()[self._copy]]
-                for library in _blas()[self._copy]:
-                    library.set_num_threads(1)
-            self._holders += 1
+        with self._lock, ExitStack() as undo:
+            if (before := self._current()) > 1:
+                undo.enter_context(_blas()[self._copy].limit(limits=1))
+                self._lowered_from.append(before)
+                undo.callback(self._lowered_from.remove, before)
+            held = undo.pop_all() if self._current() == 1 else ExitStack()
+            vars(self._local).setdefault("held", []).append(held)
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                for library, threads in zip(_blas()[self._copy], self._before, strict=True):
-                    library.set_num_threads(threads)
+            self._local.held.pop().close()
 
 
 serial_blas = _Serial(0)
@@ -152,7 +159,7 @@ def fitting() -> Iterator[list[str]]:
 
 def thread_count() -> int:
     """As many threads as BLAS may use, which is what threadpoolctl and joblib limit."""
-    return 1 if hasattr(_worker, "stop") else min(serial_blas.threads(), default=1)
+    return 1 if hasattr(_worker, "stop") else serial_blas.threads()
 
 
 def checkpoint() -> None:
@@ -168,9 +175,15 @@ def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> lis
         return [function(item) for item in items]
     stop = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "stop", stop))
+
+    def job(item: Item) -> Output:
+        # Where limits apply to one thread only, the caller's does not reach its workers.
+        with serial_blas, serial_lapack:
+            return function(item)
+
     with serial_blas, serial_lapack:
         try:
-            futures = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
+            futures = [pool.submit(contextvars.copy_context().run, job, item) for item in items]
             return [future.result() for future in futures]
         finally:
             stop.set()
