@@ -218,8 +218,14 @@ def _simulate(
 
     with serial_blas:
         draws = bootstrap(survey, model, count, np.random.default_rng([seed, 0]))
-        with progress("Simulating the census", len(x)) as bar:
-            return np.array(in_threads(estimate, range(areas.levels)))
+        with progress("Simulating the census", len(x)) as bar, np.errstate(over="ignore", invalid="ignore"):
+            estimates = np.array(in_threads(estimate, range(areas.levels)))
+    if not np.isfinite(estimates).all():
+        raise InputError(
+            "The model gives some census households so large a variance that their welfare overflows. Look "
+            "for extreme covariates, and check that outcome= is in levels; or use heteroskedastic=False."
+        )
+    return estimates
 
 
 def _table(inputs: Inputs, estimates: Floats, line: float) -> pd.DataFrame:
