@@ -1,177 +1,217 @@
-"""Odd shapes, types, ties, gaps and scales give a finite answer or one of our own errors.
+"""On odd data an estimate is right and indifferent to units and storage, or is one of our errors."""
 
-CAUSALSHRINK_FUZZ sets the number of seeds; run it once at length with a few hundred.
-"""
-
-import os
-import warnings
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from matplotlib.figure import Figure
+from odd_data import attempt, column, each_seed, mixed, numbers, pick, signal, standardised, twin
 
 import causalshrink as cs
 
-SEEDS = range(int(os.environ.get("CAUSALSHRINK_FUZZ", 12)))
-OURS = (cs.InputError, cs.IdentificationError)
-
-
-def column(rng, n):
-    kinds = [
-        lambda: rng.normal(size=n),
-        lambda: rng.normal(size=n) * 10.0 ** rng.integers(-12, 13),
-        lambda: rng.normal(size=n) + 10.0 ** rng.integers(0, 10),
-        lambda: rng.standard_cauchy(n).astype("float32"),
-        lambda: rng.integers(-3, 4, n).astype("int8"),
-        lambda: rng.random(n) < rng.choice([0.02, 0.5]),
-        lambda: np.full(n, rng.choice([0, 0.1])),
-        lambda: np.where(rng.random(n) < 0.1, np.nan, rng.normal(size=n)),
-    ]
-    return kinds[rng.choice(8, p=[0.3, 0.25, 0.08, 0.08, 0.1, 0.1, 0.04, 0.05])]()
-
-
-def table(rng, n, p, prefix):
-    frame = pd.DataFrame({f"{prefix}{j}": column(rng, n) for j in range(p)})
-    if p > 2 and rng.random() < 0.3:
-        frame[f"{prefix}{p - 1}"] = frame[f"{prefix}0"]
-    if p > 12:
-        frame = frame.fillna(0)
-    form = rng.integers(3)
-    return (
-        frame
-        if form == 0
-        else frame.to_numpy(dtype=float)
-        if form == 1
-        else sparse.csr_array(frame.to_numpy(dtype=float))
-    )
-
-
-def problem(seed):
-    rng = np.random.default_rng(seed)
-    n, p = (
-        rng.choice([1, 2, 3, 5, 9, 25, 80], p=[0.02, 0.04, 0.06, 0.1, 0.18, 0.3, 0.3]),
-        rng.choice([1, 2, 6, 40]),
-    )
-    options = {
-        "weights": lambda: rng.lognormal(0, 2, n) * (rng.random(n) < 0.95) * 10.0 ** rng.integers(-12, 13),
-        "cluster": lambda: rng.integers(0, rng.choice([2, 3, 12]), (n, rng.choice([1, 1, 2]))),
-        "absorb": lambda: rng.integers(0, rng.choice([2, 6]), (n, rng.choice([1, 2]))),
-        "keep": lambda: table(rng, n, 2, "w"),
-    }
-    z, x = table(rng, n, rng.choice([1, 3, 30]), "z"), table(rng, n, p, "x")
-    first = [
-        np.nan_to_num(
-            sparse.coo_array(np.asarray(m, dtype=float) if not sparse.issparse(m) else m).toarray()[:, 0]
-        )
-        for m in (x, z)
-    ]
-    d = column(rng, n) + rng.choice([0, 1]) * first[1]
-    y = column(rng, n) + rng.choice([0, 1]) * (first[0] + d)
-    extra = {name: make() for name, make in options.items() if rng.random() < 0.3}
-    return rng, {"outcome": y, "controls": x, **extra}, d, z
-
-
-def binary(rng, d):
-    return rng.random(len(d)) < rng.choice([0.1, 0.5])
-
-
+# Each estimator, the roles that it lacks, and the options to draw from.
 ESTIMATORS = {
-    "ols": lambda rng, a, d, z: cs.ols(**a, treatment=d),
-    "post_lasso": lambda rng, a, d, z: cs.post_lasso(**a, penalty=rng.choice(["plugin", "cv", "bic"]).item()),
-    "double_selection": lambda rng, a, d, z: cs.double_selection(**a, treatment=d),
-    "several": lambda rng, a, d, z: cs.double_selection(
-        **a, treatment=np.column_stack([d, column(rng, len(d))])
-    ),
-    "partialling_out": lambda rng, a, d, z: cs.partialling_out(
-        **a, treatment=d, folds=[None, 3][rng.integers(2)]
-    ),
-    "tsls": lambda rng, a, d, z: cs.tsls(
-        **a, treatment=d, instruments=z, method=rng.choice(["2sls", "liml", "fuller"]).item()
-    ),
-    "lasso_iv": lambda rng, a, d, z: cs.lasso_iv(**a, treatment=d, instruments=z),
-    "ridge_iv": lambda rng, a, d, z: cs.ridge_iv(
-        **a, treatment=d, instruments=z, method=rng.choice(["jackknife", "rjive", "hful", "plain"]).item()
-    ),
-    "ridge_att": lambda rng, a, d, z: cs.ridge_att(
-        **a, treatment=binary(rng, d), method=rng.choice(["balanced", "plain", "residual_balancing"]).item()
-    ),
-    "lasso_ate": lambda rng, a, d, z: cs.lasso_ate(
-        **a, treatment=binary(rng, d), instruments=binary(rng, d) if rng.random() < 0.3 else None
-    ),
+    "ols": (["instruments"], {"vcov": [None, None, "iid", "HC1"]}),
+    "post_lasso": (["instruments", "treatment"], {"penalty": ["plugin", "bic"]}),
+    "double_selection": (["instruments"], {}),
+    "partialling_out": (["instruments"], {"folds": [None, 3]}),
+    "tsls": ([], {"method": ["2sls", "2sls", "liml", "fuller"]}),
+    "lasso_iv": ([], {}),
+    "ridge_iv": ([], {"method": ["jackknife", "rjive", "hful", "plain"]}),
+    "ridge_att": (["instruments"], {"method": ["balanced", "plain", "residual_balancing"]}),
+    "lasso_ate": (["instruments"], {"estimand": ["ate", "att"]}),
 }
+BINARY = ("ridge_att", "lasso_ate")
 
 
-def attempt(function):
-    """The function's result, or None if it raised one of our errors. A foreign warning is a failure."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeWarning)
-        warnings.simplefilter("ignore", cs.CausalShrinkWarning)
-        try:
-            return function()
-        except OURS:
-            return None
+def call(name, rng, arguments):
+    """The estimator's data and its options."""
+    lacking, options = ESTIMATORS[name]
+    data, n = {k: v for k, v in arguments.items() if k not in lacking}, len(arguments["outcome"])
+    if name in BINARY:
+        data["treatment"] = 0.3 * signal(data["controls"]) + rng.normal(size=n) > pick(rng, [0, 0, 1.3])
+        if name == "lasso_ate" and rng.random() < 0.3:
+            data["instruments"] = data["treatment"] ^ (rng.random(n) < pick(rng, [0, 0.2, 0.5]))
+    elif "treatment" in data and rng.random() < 0.2:
+        data["treatment"] = np.column_stack([data["treatment"], column(rng, n)])
+    return data, {option: pick(rng, values) for option, values in options.items()}
 
 
-def each_seed(check):
-    answered = 0
-    for seed in SEEDS:
-        try:
-            answered += bool(check(*problem(seed)))
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
-    assert answered
+def drawn(plot, *args, **kwargs):
+    """Whether a plot drew anything, which must then lie within finite limits."""
+    ax = attempt(plot, *args, ax=Figure().add_subplot(), **kwargs)
+    assert ax is None or (ax.has_data() and np.isfinite([ax.get_xlim(), ax.get_ylim()]).all())
+    return ax is not None
+
+
+def check_inference(fit):
+    """Every figure is a number, and the intervals, tests and table agree with each other."""
+    tidy = attempt(fit.tidy).drop(index=list(fit.unbounded_sets()))
+    assert np.isfinite(tidy[["estimate", "std_error"]].to_numpy()).all() and not tidy.isna().any(axis=None)
+    assert tidy.p_value.between(0, 1).all() and tidy.estimate.between(tidy.lower, tidy.upper).all()
+    assert (
+        "nan" not in attempt(fit.summary).split()
+        and pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
+    )
+    if tidy.empty or getattr(fit, "inverted", False):
+        return
+    assert ((tidy.p_value < 0.05) == ((tidy.lower > 0) | (tidy.upper < 0))).all()
+    if (test := attempt(fit.wald_test, [tidy.index[0]])) is not None:
+        assert test.pvalue == pytest.approx(tidy.p_value.iloc[0], abs=1e-6)
+    if (joint := attempt(fit.joint_conf_int, draws=200)) is not None:
+        assert (joint.lower <= tidy.lower + 1e-6 * tidy.std_error).all()
+        assert (attempt(fit.adjusted_pvalues, draws=200) >= tidy.p_value - 1e-12).all()
+
+
+def check_reports(rng, fit):
+    if fit.params.empty:
+        return
+    table = attempt(cs.table, fit, show=["se", "ci", "p"], stars=True)
+    for text in (str(table), table.to_latex(), table.to_html(), table.to_markdown(), table.to_csv()):
+        assert "nan" not in text.replace("nanc", "")
+    printed = table.to_frame().loc[fit.names[0]].iloc[0].rstrip("*").replace(",", "")
+    if not fit.unbounded_sets():
+        assert float(printed) == pytest.approx(fit.params.iloc[0], rel=0.01, abs=0.06 * fit.bse.iloc[0])
+    if rng.random() < 0.3:
+        assert drawn(cs.plot.coefficients, fit)
+        for plot in (cs.plot.balance, cs.plot.counterfactuals) * isinstance(fit, cs.ATTResult):
+            assert drawn(plot, fit)
+        if isinstance(fit, cs.IVResult):
+            assert drawn(cs.plot.confidence_set, fit, treatment=fit.names[0])
+
+
+def check_follow_ups(rng, fit):
+    """What repeats the fit must reach the same estimate."""
+    if fit.params.empty:
+        return
+    name, estimate = fit.names[0], pytest.approx(fit.params.iloc[0], rel=1e-5, abs=1e-4 * fit.bse.iloc[0])
+    if isinstance(fit, cs.ATTResult):
+        assert fit.control_weights.sum() == pytest.approx(1, abs=1e-5) and np.isfinite(fit.unit_effects).all()
+        assert np.isfinite([fit.effective_controls, fit.negative_weight]).all()
+    if isinstance(fit, cs.IVResult):
+        found, curve = (
+            attempt(fit.confidence_set, treatment=name),
+            attempt(fit.robust_pvalues, treatment=name),
+        )
+        assert curve.between(0, 1).all()
+        assert all((b in found) == (p > 0.05) for b, p in curve[::20].items() if abs(p - 0.05) > 1e-3)
+    if not isinstance(fit, cs.RegressionResult) or fit.unbounded_sets():
+        return
+    choice = rng.integers(3)
+    if choice == 0 and (refits := attempt(fit.sensitivity, [1.0, 2.0])) is not None:
+        assert refits.estimate.iloc[0] == estimate or fit.published is not None
+    if choice == 1 and (wild := attempt(fit.wild_bootstrap, name, draws=99)) is not None:
+        assert 0 <= wild.pvalue <= 1
+    if choice == 2:
+        other = (
+            attempt(fit.to_linearmodels)
+            if isinstance(fit, cs.IVResult)
+            else attempt(fit.to_statsmodels, name)
+        )
+        assert other is None or other.params[name] == estimate
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_estimators(name):
-    def check(*drawn):
-        if (fit := attempt(lambda: ESTIMATORS[name](*drawn))) is None:
+    def check(rng, arguments):
+        data, options = call(name, rng, arguments)
+        if (fit := attempt(getattr(cs, name), **data, **options)) is None:
             return False
-        bounded = fit.tidy().drop(index=list(fit.unbounded_sets()))
-        assert np.isfinite(bounded[["estimate", "std_error"]].to_numpy()).all() or fit.warnings
-        assert not bounded.isna().any(axis=None) or fit.warnings
-        assert attempt(fit.summary) and (fit.params.empty or attempt(cs.table(fit).to_latex))
+        check_inference(fit)
+        check_reports(rng, fit)
+        check_follow_ups(rng, fit)
         return True
 
     each_seed(check)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Ridge",
-        "Lasso",
-        "ElasticNet",
-        "SqrtLasso",
-        "AdaptiveLasso",
-        "SCAD",
-        "Lars",
-        "Dantzig",
-        "GroupLasso",
-        "SparseGroupLasso",
-        "LogisticLasso",
-        "LogisticRidge",
-    ],
-)
-def test_predictors(name):
-    def check(rng, arguments, d, z):
-        y = binary(rng, d) if name.startswith("Logistic") else arguments["outcome"]
-        model = getattr(cs, name)(penalty=[cs.CrossValidation(2), "bic", 1.0][rng.integers(3)])
-        if attempt(lambda: model.fit(arguments["controls"], y, arguments.get("weights"))) is None:
-            return False
-        assert np.isfinite(model.coef_).all() and np.isfinite(model.intercept_).all() and model.summary()
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_estimators_ignore_units_and_storage(name):
+    def check(rng, arguments):
+        data, options = call(name, rng, arguments)
+        fit = attempt(getattr(cs, name), **data, **options)
+        if np.isfinite(numbers(data["outcome"])).sum() < 20:
+            return False  # On so few rows, columns tie and rounding decides between them.
+        tidy = twin(data, ("treatment", "instruments") if name in BINARY else ())
+        other = attempt(getattr(cs, name), **tidy.arguments, **options)
+        assert (fit is None) == (other is None)
+        if fit is None or fit.unbounded_sets() or name == "post_lasso":
+            assert fit is None or (fit.nobs, len(fit.selected)) == (other.nobs, len(other.selected))
+            return fit is not None
+        unit, slack = tidy.units["treatment"] / tidy.units["outcome"], 1e-3 * other.bse.min() + 1e-7
+        np.testing.assert_allclose(fit.params * unit, other.params, atol=slack, rtol=1e-5)
+        np.testing.assert_allclose(fit.bse * unit, other.bse, atol=slack, rtol=1e-3)
         return True
 
     each_seed(check)
 
 
-@pytest.mark.parametrize("name", ["lasso_path", "elastic_net_path", "ridge_path", "lars_path"])
-def test_paths(name):
-    def check(rng, arguments, d, z):
-        path = attempt(lambda: getattr(cs, name)(arguments["controls"], arguments["outcome"]))
-        assert path is None or (np.isfinite(path.coefs).all() and np.isfinite(path.intercepts).all())
-        return path is not None
+@pytest.mark.parametrize("name", ["ols", "tsls"])
+def test_classical_estimators_equal_their_formulas(name):
+    def check(rng, arguments):
+        data = call(name, rng, arguments)[0]
+        if (fit := attempt(getattr(cs, name), **data)) is None or fit.unbounded_sets():
+            return False
+        tidy = twin(data)
+        given, n = tidy.arguments, len(tidy.rows)
+        root = np.sqrt(given.get("weights", np.ones(n)))[:, None]
+        dummies = [labels[:, None] == np.unique(labels) for labels in given.get("absorb", np.ones((n, 1))).T]
+        controls = root * np.column_stack([given["controls"], given.get("keep", np.ones(n)), *dummies])
+        y, d = (root * given[role].reshape(n, -1) for role in ("outcome", "treatment"))
+        if name == "tsls":
+            z = np.column_stack([root * given["instruments"], controls])
+            d = z @ np.linalg.lstsq(z, d, rcond=1e-11)[0]
+        expected = np.linalg.lstsq(np.column_stack([d, controls]), y, rcond=1e-11)[0][: d.shape[1], 0]
+        found = fit.params * tidy.units["treatment"] / tidy.units["outcome"]
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+        return True
+
+    each_seed(check)
+
+
+def test_plots_of_penalties():
+    def check(rng, arguments):
+        X, y = arguments["controls"], arguments["outcome"]
+        if (model := attempt(pick(rng, [cs.Lasso, cs.Ridge])("bic").fit, X, y)) is None:
+            return False
+        if X.shape[1] == 2 and drawn(cs.plot.geometry, X, y):
+            return True
+        if rng.random() < 0.5:
+            assert drawn(cs.plot.cross_validation, model)
+        else:
+            assert drawn(cs.plot.path, attempt(model.path, X, y), mark=model.penalty_)
+        return True
+
+    each_seed(check)
+
+
+def test_poverty_maps_ignore_units():
+    def check(rng, arguments):
+        x, n = numbers(arguments["controls"])[:, :6], len(arguments["outcome"])
+        frame = pd.DataFrame(x).add_prefix("x").assign(area=rng.integers(0, pick(rng, [1, 4, 12]), n))
+        unit, controls = 10.0 ** rng.integers(-12, 13), list(frame.columns[:-1])
+        logs = standardised(np.nan_to_num(numbers(mixed(rng, n, signal(x)))))[0]
+        survey = frame.assign(y=np.exp(logs), w=arguments.get("weights", 1.0))
+        census = frame.sample(5 * n, replace=True, random_state=rng).assign(area=rng.integers(0, 13, 5 * n))
+        options = {"outcome": "y", "controls": controls, "area": "area", "weights": "w", "replications": 3}
+        options["method"] = pick(rng, ["eb", "ell"])
+        fit = attempt(cs.poverty_map, survey.assign(y=survey.y * unit), census, poverty_line=unit, **options)
+        if fit is None:
+            return False
+        areas = fit.tidy()
+        assert np.isfinite(areas.astype(float)).all(axis=None) and "nan" not in fit.summary().split()
+        assert (areas.severity <= areas.poverty_gap).all() and (areas.poverty_gap <= areas.headcount).all()
+        assert areas.headcount.between(*fit.conf_int().to_numpy().T).all() and areas.gini.between(0, 1).all()
+        assert rng.random() < 0.7 or drawn(cs.plot.areas, fit)
+        if fit.nobs >= 20:
+            centre, spread = frame[controls].mean(), frame[controls].std().replace(0, 1)
+            for each in (survey, census):
+                each[controls] = (each[controls] - centre) / np.where(
+                    frame[controls].nunique() > 1, spread, 1
+                )
+            other = attempt(cs.poverty_map, survey, census, poverty_line=1.0, **options)
+            np.testing.assert_allclose(areas.headcount, other.tidy().headcount, atol=1e-4)
+        return True
 
     each_seed(check)

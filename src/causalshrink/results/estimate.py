@@ -189,6 +189,7 @@ class Result(Summarised):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, sample, covariance, penalty and selections as text."""
+        check_number("alpha", alpha, 0, 1, strict=True)
         title = f"{self.method}: {self.outcome}"
         return layout(title, self._rows(alpha), self._facts(alpha), self.notes, self.warnings)
 
