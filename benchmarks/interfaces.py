@@ -26,6 +26,7 @@ PATIENCE = 10
 """A peer in this process is stopped once it has taken this many times as long as we did."""
 SLOW = 0.25
 """A function that takes this many seconds at the usual size is spared most of the large runs."""
+FRAMES = ("Frame", "Separate columns", "Mixed dtypes")
 EXTERNAL = ("glmnet", "adelie")
 
 
@@ -196,7 +197,7 @@ def peer_calls(case):
 
 
 def forms(case):
-    """The same numbers as people hold them. Columns of zeros and ones are stored as such if `mixed`."""
+    """The same numbers as people hold them. With mixed dtypes, the dummies are integers and booleans."""
     x = case.x
     frame = pd.DataFrame(x).add_prefix("x")
     separate = pd.DataFrame({name: frame[name].to_numpy(copy=True) for name in frame}, copy=False)
@@ -209,7 +210,7 @@ def forms(case):
         "CSR": sparse.csr_array(x),
         "CSC": sparse.csc_array(x),
     }
-    frames = {"Frame": frame, "Separate columns": separate, "Mixed dtypes": mixed}
+    frames = dict(zip(FRAMES, (frame, separate, mixed), strict=True))
     return (
         {name: replace(case, x=array) for name, array in arrays.items()}
         | {name: replace(case, x=list(data), data=data) for name, data in frames.items()}
@@ -280,6 +281,17 @@ def milliseconds(time):
     return f"{1000 * time:,.{int(time < 0.01)}f}"
 
 
+def time_forms(name, cases, clock):
+    """Seconds by form. A busy moment can look like a dear frame, so then every form is timed again."""
+    times = dict.fromkeys(cases, np.inf)
+    for _ in range(2):
+        for form, case in cases.items():
+            times[form] = min(times[form], seconds(our_calls(case)[name], clock))
+        if max(times[form] for form in FRAMES) <= FRAME_LIMIT * times["C"]:
+            break
+    return times
+
+
 def form_table(names, clock):
     def mixture(n):
         dummies = survey_dummies(n)
@@ -297,15 +309,14 @@ def form_table(names, clock):
     for name in names:
         little = [seconds(our_calls(small[form])[name], clock, 0.05) for form in ("C", "Frame", "Formula")]
         slow = seconds(our_calls(usual["C"])[name], clock, 0.01) > SLOW
-        cases = usual if slow else large
-        times = {form: seconds(our_calls(case)[name], clock) for form, case in cases.items()}
+        times = time_forms(name, usual if slow else large, clock)
         ratios = {form: round(times[form] / times["C"], 1) for form in others}
         print_row(
             f"`{name}`",
             " / ".join(map(milliseconds, little)),
             milliseconds(times["C"]) + "†" * slow,
             *(
-                f"**{ratio}**" if ratio > FRAME_LIMIT and isinstance(large[form].x, list) else str(ratio)
+                f"**{ratio}**" if ratio > FRAME_LIMIT and form in FRAMES else str(ratio)
                 for form, ratio in ratios.items()
             ),
         )
