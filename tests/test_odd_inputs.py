@@ -151,7 +151,7 @@ def test_estimators_ignore_units_and_storage(name):
 def test_classical_estimators_equal_their_formulas(name):
     def check(rng, arguments):
         data = call(name, rng, arguments)[0]
-        if (fit := attempt(getattr(cs, name), **data)) is None or fit.unbounded_sets():
+        if (fit := attempt(getattr(cs, name), **data)) is None:
             return False
         tidy = twin(data)
         given, n = tidy.arguments, len(tidy.rows)

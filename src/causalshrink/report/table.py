@@ -35,6 +35,7 @@ class Table:
         `floating=True` gives a `table` float and `False` a fragment to input inside your own. By default
         the table floats if it has a caption or a label.
         """
+        check_choice("floating", floating, (None, True, False))
         if floating is None:
             floating = bool(self._grid.caption or self._grid.label)
         return latex.to_latex(self._grid, floating)
@@ -49,6 +50,7 @@ class Table:
 
     def to_frame(self, *, formatted: bool = True) -> pd.DataFrame:
         """The entries as printed or, with `formatted=False`, as numbers at full precision."""
+        check_choice("formatted", formatted, (True, False))
         return frame.printed_frame(self._grid) if formatted else frame.numeric_frame(self._grid)
 
     def to_csv(self) -> str:

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed, recording
+from causalshrink.errors import (
+    InputError,
+    RandomState,
+    check_choice,
+    check_count,
+    check_number,
+    check_seed,
+    recording,
+)
 from causalshrink.inference.wild import WildTest
 from causalshrink.results.estimate import Result
 
@@ -73,6 +81,8 @@ class RegressionResult(Result):
 
         Each draw refits the final regression, with the selected controls held fixed.
         """
+        if treatment is not None:
+            check_choice("treatment", treatment, self.names)
         options = (
             check_number("null", null, -np.inf),
             check_count("draws", draws, 99),
