@@ -1,105 +1,193 @@
 """Parquet data larger than the workers' memory: python -m benchmarks.distributed FOLDER.
 
-Writes the data to FOLDER if they are not there, then times one scan, double selection and the
-gift-card ATT on a local cluster of two single-threaded workers, and the first two on one worker.
+Writes the data to FOLDER if they are not there, runs each job on a local cluster of single-threaded
+workers in a process of its own, and prints the table and a verdict on each target.
 """
 
 import argparse
+import multiprocessing
 import os
-import threading
 import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
+from scipy import sparse
 
 import causalshrink as cs
+from benchmarks.speed.race import peak_gigabytes
 
 COLUMNS = [f"x{j}" for j in range(200)]
-PARTITION_ROWS = 15_000
+PARTITIONS, PARTITION_ROWS = 210, 15_000
+CUSTOMERS, PRODUCTS, CUSTOMERS_A_FILE = 2_000_000, 100_000, 100_100
 WORKER_GB = 0.8
 
 
-def write(folder: Path, partitions: int) -> None:
-    """Spending `y` rises by 1 with a gift card and by 0.5 with each unit of `d`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for k in range(partitions):
-        if (path := folder / f"part.{k}.parquet").exists():
+def write_table(folder: Path, share: float) -> list[Path]:
+    """Spending `y` rises by 0.5 with each unit of `d`, and by 1 with a card that 1 in 1,800 gets."""
+    paths = [folder / f"part.{k}.parquet" for k in range(round(share * PARTITIONS))]
+    for k, path in enumerate(paths):
+        if path.exists():
             continue
         rng = np.random.default_rng(k)
         frame = pd.DataFrame(rng.standard_normal((len(COLUMNS), PARTITION_ROWS)).T, columns=COLUMNS)
         index, noise = frame[COLUMNS[:20]].sum(axis=1) / np.sqrt(20), rng.standard_normal((3, PARTITION_ROWS))
         d, card = index + noise[0], 0.3 * index + noise[1] > 3.4
         frame.assign(d=d, card=card, y=0.5 * d + card + index + noise[2]).to_parquet(path, index=False)
+    return paths
 
 
-def measured(job, workers: list[psutil.Process]) -> tuple[float, float, float, object]:
-    """Seconds, the largest worker's and the client's peak resident memory in GB, and the job's output."""
-    peaks, done = np.zeros(len(workers) + 1), threading.Event()
+def write_purchases(folder: Path, share: float) -> list[Path]:
+    """`cs.simulate.gift_card`, with each customer's products as a list."""
+    untreated, treated = round(share * CUSTOMERS), round(share * CUSTOMERS / 1000)
+    starts = range(0, untreated + treated, CUSTOMERS_A_FILE)
+    paths = [folder / f"purchases-{untreated}.{k}.parquet" for k in range(len(starts))]
+    if not paths[-1].exists():
+        draw = cs.simulate.gift_card(untreated, treated, PRODUCTS).arguments
+        for start, path in zip(starts, paths, strict=True):
+            y, card, x = (draw[role][start : start + CUSTOMERS_A_FILE] for role in ("outcome", "treatment", "controls"))
+            bought = pa.ListArray.from_arrays(x.indptr, x.indices)
+            pq.write_table(pa.table({"y": y, "card": card, "bought": bought}), path)
+    return paths
 
-    def watch():
-        while not done.wait(0.05):
-            peaks[:] = np.maximum(
-                peaks, [each.memory_info().rss / 1e9 for each in [*workers, psutil.Process()]]
-            )
 
-    threading.Thread(target=watch, daemon=True).start()
-    start, output = time.perf_counter(), job()
-    done.set()
-    return time.perf_counter() - start, peaks[:-1].max(), peaks[-1], output
+def read_purchases(paths: list[Path], block_id: tuple[int, int]) -> sparse.csr_array:
+    bought = pq.read_table(paths[block_id[0]], columns=["bought"])["bought"].combine_chunks()
+    products, starts = np.array(bought.values), np.array(bought.offsets)
+    return sparse.csr_array((np.ones(len(products), bool), products, starts), (len(bought), PRODUCTS))
+
+
+def scan(paths):
+    dd.read_parquet(paths).sum().compute()
+
+
+def double_selection(paths):
+    return cs.double_selection(dd.read_parquet(paths), outcome="y", treatment="d", controls=COLUMNS)
+
+
+def dense_att(paths):
+    return cs.ridge_att(dd.read_parquet(paths), outcome="y", treatment="card", controls=COLUMNS)
+
+
+def sparse_att(paths):
+    chunks = tuple(pq.read_metadata(path).num_rows for path in paths), (PRODUCTS,)
+    bought = da.map_blocks(partial(read_purchases, paths), chunks=chunks, meta=sparse.csr_array((0, 0), dtype=bool))
+    return cs.ridge_att(dd.read_parquet(paths), outcome="y", treatment="card", controls=bought)
+
+
+class Run(NamedTuple):
+    """A job's wall time, the processor time behind it, the peak memory in GB, and its estimate."""
+
+    seconds: float
+    client_cpu: float
+    worker_cpu: float
+    client_idle: float
+    client_peak: float
+    worker_peak: float
+    restarted: bool
+    estimate: str
+
+
+def load_kernels() -> None:
+    """Small fits in memory, so that no process compiles or imports while the clock runs."""
+    x = np.asfortranarray(np.random.default_rng(0).standard_normal((2000, 20)))
+    cs.double_selection(outcome=x[:, 0] + x[:, 2], treatment=x[:, 1], controls=x[:, 2:])
+
+
+def run(job, paths: list[Path], workers: int) -> Run:
+    """One job on a new cluster. The client's figures include the scheduler, which shares its process."""
+    warnings.simplefilter("ignore", cs.CausalShrinkWarning)
+    settings = {"threads_per_worker": 1, "memory_limit": WORKER_GB * 1e9, "dashboard_address": None}
+    with LocalCluster(n_workers=workers, host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
+        load_kernels()
+        client.run(load_kernels)
+        scan(paths[:workers]) if job is not sparse_att else None
+        pids, idle = client.run(os.getpid), psutil.Process().memory_info().rss / 1e9
+
+        def clocks():
+            return np.array([time.perf_counter(), time.process_time(), sum(client.run(time.process_time).values())])
+
+        start, fit = clocks(), job(paths)
+        return Run(
+            *(clocks() - start),
+            idle,
+            peak_gigabytes(),
+            max(client.run(peak_gigabytes).values()),
+            client.run(os.getpid) != pids,
+            "" if fit is None else f"{fit.params.iloc[0]:.4f} ({fit.bse.iloc[0]:.4f})",
+        )
+
+
+def in_new_process(function, *arguments):
+    """So that no job's peak memory is another's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
+JOBS = {
+    "scan: `frame.sum()`": scan,
+    "`double_selection`": double_selection,
+    "`ridge_att`, 200 dense": dense_att,
+    "`ridge_att`, 100,000 sparse": sparse_att,
+}
+PLAN = [(2, scan), (2, double_selection), (1, scan), (1, double_selection), (2, dense_att), (2, sparse_att)]
+
+
+def verdicts(runs: dict, gigabytes: float) -> list[tuple[str, str, bool]]:
+    """Each target, what was measured, and whether it is met."""
+    times = gigabytes / (2 * WORKER_GB)
+    scans = max(runs[count, double_selection].seconds / runs[count, scan].seconds for count in (1, 2))
+    gain, scan_gain = (runs[1, job].seconds / runs[2, job].seconds for job in (double_selection, scan))
+    peak = max(each.worker_peak for each in runs.values())
+    survived = not any(each.restarted for each in runs.values())
+    return [
+        ("The data are at least 3 times the workers' memory", f"{times:.1f}", times >= 3),
+        (f"No worker passes {WORKER_GB} GB or restarts", f"{peak:.2f} GB", survived and peak <= WORKER_GB),
+        ("Double selection takes at most 6 scans", f"{scans:.1f}", scans <= 6),
+        ("Two workers are at least 1.6 times as fast", f"{gain:.2f} (the scan: {scan_gain:.2f})", gain >= 1.6),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--partitions", type=int, default=210)
-    parser.add_argument("--workers", type=int, nargs="+", default=[2, 1])
+    parser.add_argument("--share", type=float, default=1.0, help="the share of the rows to use")
     options = parser.parse_args()
-    write(options.folder, options.partitions)
-    size = sum(path.stat().st_size for path in options.folder.iterdir()) / 1e9
-    print(
-        f"{options.partitions * PARTITION_ROWS:,} rows, {size:.1f} GB of Parquet, {WORKER_GB} GB a worker\n"
+    options.folder.mkdir(parents=True, exist_ok=True)
+    table, purchases = (
+        in_new_process(write, options.folder, options.share) for write in (write_table, write_purchases)
     )
+    gigabytes = sum(path.stat().st_size for path in table) / 1e9
+    print(f"{len(table) * PARTITION_ROWS:,} rows, {gigabytes:.1f} GB of Parquet, {WORKER_GB} GB a worker\n")
     print(
-        "| Workers | Job | Seconds | Scans | Worker peak, GB | Client peak, GB | Estimate "
-        "|\n|---|---|---|---|---|---|---|"
+        "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB | Client peak, GB "
+        "| Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
     )
-    jobs = {
-        "scan: `frame.sum()`": lambda frame: frame.sum().compute(),
-        "`double_selection`": lambda frame: cs.double_selection(
-            frame, outcome="y", treatment="d", controls=COLUMNS
-        ),
-        "`ridge_att`": lambda frame: cs.ridge_att(frame, outcome="y", treatment="card", controls=COLUMNS),
-    }
-    for count in options.workers:
-        settings = {
-            "threads_per_worker": 1,
-            "memory_limit": WORKER_GB * 1e9,
-            "host": "127.0.0.1",
-            "dashboard_address": None,
-        }
-        with LocalCluster(n_workers=count, **settings) as cluster, Client(cluster) as client:
-            workers, frame, scan = (
-                [psutil.Process(pid) for pid in client.run(os.getpid).values()],
-                dd.read_parquet(options.folder),
-                0,
-            )
-            # Load the compiled kernels on every worker before the clock starts.
-            jobs["`double_selection`"](frame.partitions[:4])
-            for name, job in list(jobs.items())[: None if count > 1 else 2]:
-                seconds, worker, own, fit = measured(lambda job=job, frame=frame: job(frame), workers)
-                scan = scan or seconds
-                estimate = (
-                    f"{fit.params.iloc[0]:.4f} ({fit.bse.iloc[0]:.4f})" if isinstance(fit, cs.Result) else ""
-                )
-                print(
-                    f"| {count} | {name} | {seconds:.1f} | {seconds / scan:.1f} | "
-                    f"{worker:.2f} | {own:.2f} | {estimate} |",
-                    flush=True,
-                )
+    runs, names = {}, {job: name for name, job in JOBS.items()}
+    for count, job in PLAN:
+        paths = purchases if job is sparse_att else table
+        runs[count, job] = each = in_new_process(run, job, paths, count)
+        rows = sum(pq.read_metadata(path).num_rows for path in paths)
+        scans = "" if job is sparse_att else f"{each.seconds / runs[count, scan].seconds:.1f}"
+        print(
+            f"| {count} | {names[job]} | {each.seconds:.1f} | {scans} | {each.worker_cpu:.0f}, "
+            f"{each.client_cpu:.0f} | {each.worker_peak:.2f} | {each.client_peak:.2f} "
+            f"| {(each.client_peak - each.client_idle) * 1e9 / rows:.0f} | {each.estimate} |",
+            flush=True,
+        )
+    print("\n| Target | Measured | Verdict |\n|---|---|---|")
+    for target, measured, met in verdicts(runs, gigabytes):
+        print(f"| {target} | {measured} | {'met' if met else 'MISSED'} |")
 
 
 if __name__ == "__main__":
