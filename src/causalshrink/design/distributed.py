@@ -96,6 +96,7 @@ class DaskDesign(Design):
 
     def block_calls(self, function: Callable[..., Any], aligned: Sequence[Any]) -> list[tasks.Call]:
         """For each block that has rows, the task `function(block, *rows of each aligned array)`."""
+        function = tasks.pickled(function)
         return [
             recipe.then(function, *(packed(each[rows]) for each in aligned)).call()
             for recipe, rows in zip(self.recipes(np.arange(self.shape[1])), self.slices, strict=True)

@@ -63,7 +63,7 @@ class Recipe:
 
 
 def method(name: str) -> Callable[..., Any]:
-    """A block's method as a function, which pickles more cheaply than a lambda."""
+    """A block's method as a function of the block."""
     return partial(_call_method, name)
 
 

@@ -55,7 +55,7 @@ def _by_group(
     route = np.where(blocks > 1, 1 + np.arange(groups.levels) % reducers, 0).astype(np.int32)
     split = partial(_split_groups, shrink, finish, reducers)
     parts = design.block_calls(split, [extra, groups.codes, route[groups.codes]])
-    unite = partial(_unite_groups, finish)
+    unite = tasks.pickled(partial(_unite_groups, finish))
     local, *travelling = ([tasks.Call(itemgetter(k), [part]) for part in parts] for k in range(reducers + 1))
     met = [tasks.Call(unite, pieces) for pieces in travelling]
     return [each for each in tasks.compute(local + met) if each is not None]

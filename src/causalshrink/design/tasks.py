@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from causalshrink.errors import import_extra
 dask = import_extra("dask", "dask")
 # Its defaults must be loaded before one is overridden, or restoring that one discards them all.
 distributed = import_extra("distributed", "dask")
+cloudpickle = import_extra("cloudpickle", "dask")
 spec = import_extra("dask.task_spec", "dask")
 
 _FAN_IN = 8
@@ -34,6 +36,15 @@ class Call:
     inputs: Sequence[Any]
 
 
+def pickled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, serialised once. The scheduler would otherwise do that again for every block."""
+    return partial(_call_pickled, cloudpickle.dumps(function))
+
+
+def _call_pickled(function: bytes, *arguments: Any) -> Any:
+    return pickle.loads(function)(*arguments)
+
+
 def tree(combine: Callable[[Sequence[Any]], Any], parts: list[Call]) -> Call:
     """Combine the parts on the workers, a few at a time and in a fixed order."""
     while len(parts) > 1:
@@ -51,8 +62,10 @@ def compute(calls: Sequence[Call]) -> list[Any]:
     graph, keys = _graph(calls)
     if (client := _client()) is None:
         return list((dask.base.get_scheduler() or dask.threaded.get)(graph, keys))
+    # Dask would hash every array in a plain dict of tasks, only to name the graph.
+    layered = dask.highlevelgraph.HighLevelGraph.from_collections("causalshrink", graph)
     with _overriding, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-        futures = client.get(graph, keys, sync=False)
+        futures = client.get(layered, keys, sync=False)
     try:
         # Results pass through the scheduler, which would otherwise hold a copy of them all.
         starts = range(0, len(futures), _GATHERED_TOGETHER)
