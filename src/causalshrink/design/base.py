@@ -45,6 +45,9 @@ class Design(ABC):
     factorised_width: int = 4000
     """While n or p is at most this, one factorisation serves ridge better than iterating does."""
 
+    remote: bool = False
+    """Whether even a pass over a few columns is dear, and so is each vector of length n that it returns."""
+
     @abstractmethod
     def map_rows(
         self, function: Callable[..., Any], *aligned: Any, combine: Callable[[Sequence[Any]], Any] = total

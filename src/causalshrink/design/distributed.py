@@ -80,6 +80,7 @@ class DaskDesign(Design):
 
     cheap_gram_width = 2000
     gather_cost = 0.0
+    remote = True
 
     def __init__(
         self,

@@ -14,6 +14,22 @@ _PROBES = 12
 _confined: WeakKeyDictionary[Columns, Ints] = WeakKeyDictionary()
 
 
+def floored_loadings(columns: Columns, squares: Floats, variances: Floats) -> Floats:
+    """ψ from ψ². A score that is zero in every row or cluster must not leave its column unpenalised."""
+    return np.sqrt(np.maximum(squares, 1e-10 * np.outer(columns.sq_norms / columns.n, variances)))
+
+
+def robust_loadings(columns: Columns, responses: list[Floats], coefs: Floats) -> tuple[Floats, Floats]:
+    """Heteroskedastic ψ and the RSS for each response and row of `coefs`, in one pass."""
+
+    def sums(block: Design, *rows: Floats) -> tuple[Floats, Floats]:
+        squares = np.square(np.column_stack(rows) - block.matmul(coefs.T))
+        return block.weighted_squares(squares), squares.sum(axis=0)
+
+    by_row, rss = columns.design.map_rows(sums, *responses)
+    return floored_loadings(columns, by_row / columns.n, rss / columns.n), rss
+
+
 def cluster_loadings(
     design: Design, residuals: Floats, clusters: tuple[Factor, ...], center: bool, correct: bool
 ) -> Floats:

@@ -15,7 +15,7 @@ from causalshrink.errors import InputError, check_choice, check_count, check_num
 from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily
-from causalshrink.tuning.loadings import cluster_loadings, confined_columns, simulated_bound
+from causalshrink.tuning.loadings import cluster_loadings, confined_columns, floored_loadings, simulated_bound
 from causalshrink.tuning.plugin_iteration import Iteration, iterate
 from causalshrink.tuning.rule import Context, Fit, Rule
 
@@ -142,7 +142,7 @@ class Plugin(Rule):
     ) -> Floats:
         """ψ for each column of residuals, as a p × k matrix. `by_row` may give Σᵢ xᵢⱼ² eᵢ²."""
         design, n = columns.design, columns.n
-        homoskedastic = np.outer(columns.sq_norms / n, np.mean(residuals**2, axis=0))
+        variances = np.mean(residuals**2, axis=0)
         if self.uses_clusters(context):
             squares = cluster_loadings(
                 design, residuals, context.clusters, self.center_scores, self.cluster_correction
@@ -154,9 +154,8 @@ class Plugin(Rule):
             if self.center_scores:
                 squares -= (design.rmatmul(residuals) / n) ** 2
         else:
-            squares = homoskedastic
-        # A score that is zero in every row or cluster must not leave its column unpenalised.
-        return np.sqrt(np.maximum(squares, 1e-10 * homoskedastic))
+            squares = np.outer(columns.sq_norms / n, variances)
+        return floored_loadings(columns, squares, variances)
 
     def fit(self, family: Family, regression: Regression, context: Context) -> Fit:
         return self.fit_many([(family, regression)], context)[0]

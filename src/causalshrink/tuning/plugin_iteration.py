@@ -12,6 +12,7 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.solvers import lasso, sqrt_lasso
 from causalshrink.solvers.family import least_squares
 from causalshrink.solvers.regression import Regression
+from causalshrink.tuning.loadings import robust_loadings
 from causalshrink.tuning.rule import Context, Fit
 
 if TYPE_CHECKING:
@@ -22,10 +23,15 @@ _EXACT_FIT = 1e-13
 
 
 class _Noise(NamedTuple):
-    """A model's residuals and the loadings that they give."""
+    """A model's loadings and residual sum of squares, and its residuals if they were formed."""
 
-    residuals: Floats
     loadings: Floats
+    rss: float
+    residuals: Floats | None = None
+
+    @classmethod
+    def of(cls, residuals: Floats, loadings: Floats) -> _Noise:
+        return cls(loadings, float(residuals @ residuals), residuals)
 
 
 _Point = tuple[Regression, bytes]
@@ -40,16 +46,14 @@ def iterate(iterations: list[Iteration], context: Context) -> list[Fit]:
     noise: dict[_Point, _Noise] = {}
     while running := [each for each in iterations if each.fit is None]:
         if unknown := {each.point: each for each in running if each.point not in noise}:
-            residuals = _residuals([(each.regression, each.model) for each in unknown.values()])
-            loadings = rule.loadings(columns, residuals, context)
-            noise |= zip(unknown, map(_Noise, residuals.T, loadings.T), strict=True)
+            noise |= zip(unknown, _noise(list(unknown.values()), context), strict=True)
         for each in running:
-            residual, psi = noise[each.point]
-            if generator is None:
+            psi, rss, residual = noise[each.point]
+            if generator is None or residual is None:
                 level = rule.formula_level(columns.n, int(each.penalised.sum()), context)
             else:
                 level = rule.simulated_level(columns, residual, psi, each.penalised, context, generator)
-            each.set_penalty(level, psi, float(residual @ residual))
+            each.set_penalty(level, psi, rss)
         running = [each for each in running if each.fit is None]
         guesses, noise = _look_ahead(running, context) if looks_ahead else ({}, {})
         for each in running:
@@ -57,6 +61,19 @@ def iterate(iterations: list[Iteration], context: Context) -> list[Fit]:
             each.step(guesses.get(point))
             guesses[point] = each.coefs
     return [each.fit for each in iterations if each.fit is not None]
+
+
+def _noise(iterations: list[Iteration], context: Context) -> list[_Noise]:
+    rule, columns = iterations[0].rule, iterations[0].regression.columns
+    plain = rule.robust and not (
+        rule.uses_clusters(context) or rule.center_scores or rule.bound == "simulated"
+    )
+    if plain and columns.design.remote:
+        coefs = np.array([each.model for each in iterations])
+        loadings, rss = robust_loadings(columns, [each.regression.y for each in iterations], coefs)
+        return list(map(_Noise, loadings.T, rss.tolist()))
+    residuals = _residuals([(each.regression, each.model) for each in iterations])
+    return list(map(_Noise.of, residuals.T, rule.loadings(columns, residuals, context).T))
 
 
 def _residuals(models: list[tuple[Regression, Floats]]) -> Floats:
@@ -84,7 +101,7 @@ def _look_ahead(
     for (regression, coefs), gradient in zip(lassos, gradients.T, strict=True):
         regression.remember_gradient(coefs, gradient)
     points = [(regression, model.tobytes()) for regression, model in models]
-    noise = map(_Noise, of_models.T, rule.loadings(columns, of_models, context, squares).T)
+    noise = map(_Noise.of, of_models.T, rule.loadings(columns, of_models, context, squares).T)
     return guesses, dict(zip(points, noise, strict=True))
 
 
