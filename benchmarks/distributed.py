@@ -55,7 +55,9 @@ def write_purchases(folder: Path, share: float) -> list[Path]:
     if not paths[-1].exists():
         draw = cs.simulate.gift_card(untreated, treated, PRODUCTS).arguments
         for start, path in zip(starts, paths, strict=True):
-            y, card, x = (draw[role][start : start + CUSTOMERS_A_FILE] for role in ("outcome", "treatment", "controls"))
+            y, card, x = (
+                draw[role][start : start + CUSTOMERS_A_FILE] for role in ("outcome", "treatment", "controls")
+            )
             bought = pa.ListArray.from_arrays(x.indptr, x.indices)
             pq.write_table(pa.table({"y": y, "card": card, "bought": bought}), path)
     return paths
@@ -81,7 +83,9 @@ def dense_att(paths):
 
 def sparse_att(paths):
     chunks = tuple(pq.read_metadata(path).num_rows for path in paths), (PRODUCTS,)
-    bought = da.map_blocks(partial(read_purchases, paths), chunks=chunks, meta=sparse.csr_array((0, 0), dtype=bool))
+    bought = da.map_blocks(
+        partial(read_purchases, paths), chunks=chunks, meta=sparse.csr_array((0, 0), dtype=bool)
+    )
     return cs.ridge_att(dd.read_parquet(paths), outcome="y", treatment="card", controls=bought)
 
 
@@ -115,7 +119,9 @@ def run(job, paths: list[Path], workers: int) -> Run:
         pids, idle = client.run(os.getpid), psutil.Process().memory_info().rss / 1e9
 
         def clocks():
-            return np.array([time.perf_counter(), time.process_time(), sum(client.run(time.process_time).values())])
+            return np.array(
+                [time.perf_counter(), time.process_time(), sum(client.run(time.process_time).values())]
+            )
 
         start, fit = clocks(), job(paths)
         return Run(
@@ -154,7 +160,11 @@ def verdicts(runs: dict, gigabytes: float) -> list[tuple[str, str, bool]]:
         ("The data are at least 3 times the workers' memory", f"{times:.1f}", times >= 3),
         (f"No worker passes {WORKER_GB} GB or restarts", f"{peak:.2f} GB", survived and peak <= WORKER_GB),
         ("Double selection takes at most 6 scans", f"{scans:.1f}", scans <= 6),
-        ("Two workers are at least 1.6 times as fast", f"{gain:.2f} (the scan: {scan_gain:.2f})", gain >= 1.6),
+        (
+            "Two workers are at least 1.6 times as fast",
+            f"{gain:.2f} (the scan: {scan_gain:.2f})",
+            gain >= 1.6,
+        ),
     ]
 
 
@@ -170,8 +180,8 @@ def main() -> None:
     gigabytes = sum(path.stat().st_size for path in table) / 1e9
     print(f"{len(table) * PARTITION_ROWS:,} rows, {gigabytes:.1f} GB of Parquet, {WORKER_GB} GB a worker\n")
     print(
-        "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB | Client peak, GB "
-        "| Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
+        "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB "
+        "| Client peak, GB | Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
     )
     runs, names = {}, {job: name for name, job in JOBS.items()}
     for count, job in PLAN:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,25 @@ class Survey:
 
 
 def sparse_block(role: str, block: Any) -> Matrix:
-    """A SciPy or pydata/sparse block in the form that a design holds."""
-    return sparse_matrix(block if sparse.issparse(block) else block.tocsr(), role)
+    """A SciPy or pydata/sparse block as a worker keeps it. Zeros and ones take 5 bytes an entry, not 12."""
+    matrix = sparse_matrix(block if sparse.issparse(block) else block.tocsr(), role)
+    return matrix.astype(bool) if np.all(matrix.data == 1) else matrix
 
 
 def array_design(block: Any) -> DenseDesign | SparseDesign:
     """The design of a dense block, or of what `sparse_block` returns."""
     if isinstance(block, np.ndarray):
         return DenseDesign(read_only(np.ma.filled(block.astype(float, copy=False), np.nan)))
+    if block.dtype == bool:
+        ones = _ones(block.nnz.bit_length())[: block.nnz]
+        block = type(block)((ones, block.indices, block.indptr), shape=block.shape)
     return SparseDesign(block)
+
+
+@lru_cache(maxsize=2)
+def _ones(bits: int) -> Floats:
+    """The values that all of a worker's 0/1 blocks share."""
+    return np.ones(1 << bits)
 
 
 def survey_design(design: DenseDesign | SparseDesign, names: Sequence[str], role: str) -> Survey:
