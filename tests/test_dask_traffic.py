@@ -8,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from reference import assert_close
 
 import causalshrink as cs
 from causalshrink.tuning import leave_one_out
@@ -52,11 +53,11 @@ def passes(frame, fit):
     [
         ("ols", ROLES, (4, 0)),
         ("tsls", ROLES | {"instruments": Z[:2]}, (6, 4)),
-        ("post_lasso", {"outcome": "y", "controls": X[:40]}, (5, 1)),
-        ("double_selection", ROLES, (5, 2)),
+        ("post_lasso", {"outcome": "y", "controls": X[:40]}, (3, 1)),
+        ("double_selection", ROLES, (3, 2)),
         ("double_selection", ROLES | PANEL, (7, 5)),
-        ("partialling_out", ROLES, (5, 4)),
-        ("lasso_iv", ROLES | {"instruments": Z}, (21, 19)),
+        ("partialling_out", ROLES, (3, 4)),
+        ("lasso_iv", ROLES | {"instruments": Z}, (14, 19)),
         ("ridge_iv", {"outcome": "y", "treatment": "d", "instruments": Z}, (14, 0)),
         ("ridge_att", ROLES | {"treatment": "card"}, (5, 0)),
         ("ridge_att", ROLES | {"treatment": "card"} | PANEL, (7, 0)),
@@ -100,3 +101,14 @@ def test_a_fit_without_a_cluster_leaves_the_settings_that_one_needs():
         "assert dask.config.get('distributed.admin.large-graph-warning-threshold') != '1 TB'"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["forecast holds", "forecast fails"])
+def test_forecast_loadings_leave_every_step_of_the_lassos_unchanged(frame, spread):
+    noise = np.random.default_rng(1).normal(size=len(frame)) * np.exp(spread * frame.x9)
+    frame = frame.assign(y=frame[X[:20]] @ np.geomspace(1, 0.02, 20) + noise)
+    arguments = {"outcome": "y", "treatment": "d", "controls": X, "penalty": cs.Plugin()}
+    ours, expected = (cs.double_selection(each, **arguments) for each in (dd.from_pandas(frame, 2), frame))
+    for name, step in expected.steps.items():
+        assert (ours.steps[name].selected, ours.steps[name].passes) == (step.selected, step.passes)
+        assert_close(ours.steps[name].loadings, step.loadings)

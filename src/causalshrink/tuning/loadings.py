@@ -21,12 +21,14 @@ def floored_loadings(columns: Columns, squares: Floats, variances: Floats) -> Fl
 
 def robust_loadings(columns: Columns, responses: list[Floats], coefs: Floats) -> tuple[Floats, Floats]:
     """Heteroskedastic ψ and the RSS for each response and row of `coefs`, in one pass."""
+    distinct = {id(y): y for y in responses}
+    positions = [list(distinct).index(id(y)) for y in responses]
 
     def sums(block: Design, *rows: Floats) -> tuple[Floats, Floats]:
-        squares = np.square(np.column_stack(rows) - block.matmul(coefs.T))
+        squares = np.square(np.column_stack(rows)[:, positions] - block.matmul(coefs.T))
         return block.weighted_squares(squares), squares.sum(axis=0)
 
-    by_row, rss = columns.design.map_rows(sums, *responses)
+    by_row, rss = columns.design.map_rows(sums, *distinct.values())
     return floored_loadings(columns, by_row / columns.n, rss / columns.n), rss
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 # Residuals whose sum of squares is this share of the response's are rounding error.
 _EXACT_FIT = 1e-13
+_FORECAST_STEPS = 3
 
 
 class _Noise(NamedTuple):
@@ -46,7 +49,7 @@ def iterate(iterations: list[Iteration], context: Context) -> list[Fit]:
     noise: dict[_Point, _Noise] = {}
     while running := [each for each in iterations if each.fit is None]:
         if unknown := {each.point: each for each in running if each.point not in noise}:
-            noise |= zip(unknown, _noise(list(unknown.values()), context), strict=True)
+            noise |= _noise(list(unknown.values()), context)
         for each in running:
             psi, rss, residual = noise[each.point]
             if generator is None or residual is None:
@@ -55,7 +58,9 @@ def iterate(iterations: list[Iteration], context: Context) -> list[Fit]:
                 level = rule.simulated_level(columns, residual, psi, each.penalised, context, generator)
             each.set_penalty(level, psi, rss)
         running = [each for each in running if each.fit is None]
-        guesses, noise = _look_ahead(running, context) if looks_ahead else ({}, {})
+        # Forecast loadings are still to be used, but spent residuals would only hold memory.
+        forecasts = {point: each for point, each in noise.items() if each.residuals is None}
+        guesses, noise = _look_ahead(running, context) if looks_ahead else ({}, forecasts)
         for each in running:
             point = each.point
             each.step(guesses.get(point))
@@ -63,17 +68,20 @@ def iterate(iterations: list[Iteration], context: Context) -> list[Fit]:
     return [each.fit for each in iterations if each.fit is not None]
 
 
-def _noise(iterations: list[Iteration], context: Context) -> list[_Noise]:
+def _noise(iterations: list[Iteration], context: Context) -> dict[_Point, _Noise]:
+    """The noise of each iteration's model and, where passes are dear, of the models likely to follow."""
     rule, columns = iterations[0].rule, iterations[0].regression.columns
     plain = rule.robust and not (
         rule.uses_clusters(context) or rule.center_scores or rule.bound == "simulated"
     )
     if plain and columns.design.remote:
-        coefs = np.array([each.model for each in iterations])
-        loadings, rss = robust_loadings(columns, [each.regression.y for each in iterations], coefs)
-        return list(map(_Noise, loadings.T, rss.tolist()))
+        models = dict(step for each in iterations for step in each.forecast(context))
+        responses = [regression.y for regression, _ in models]
+        loadings, rss = robust_loadings(columns, responses, np.array(list(models.values())))
+        return dict(zip(models, map(_Noise, loadings.T, rss.tolist()), strict=True))
     residuals = _residuals([(each.regression, each.model) for each in iterations])
-    return list(map(_Noise.of, residuals.T, rule.loadings(columns, residuals, context).T))
+    found = map(_Noise.of, residuals.T, rule.loadings(columns, residuals, context).T)
+    return dict(zip([each.point for each in iterations], found, strict=True))
 
 
 def _residuals(models: list[tuple[Regression, Floats]]) -> Floats:
@@ -120,6 +128,7 @@ class Iteration:
         columns = self.regression.columns
         self.penalised = (self.factors > 0) & np.isfinite(self.factors)
         self.coefs, self.spread = np.zeros(columns.p), np.inf
+        self.unit_loadings = np.sqrt(columns.sq_norms) / columns.n  # ψ/√RSS, if errors are homoskedastic.
         live = columns.sq_norms > 0
         candidates = np.flatnonzero(self.penalised & live)
         correlations = np.abs(self.regression.xty[candidates]) / np.sqrt(columns.sq_norms[candidates])
@@ -141,6 +150,7 @@ class Iteration:
     def set_penalty(self, level: float, psi: Floats, rss: float) -> None:
         """Take the next lasso's penalty, or set `fit` if the model leaves no noise to base it on."""
         regression = self.regression
+        self.unit_loadings = psi / math.sqrt(rss or 1.0)
         if self.square_root:
             # Its objective divides by the noise level itself, so the loadings leave that out.
             noise = math.sqrt(rss / regression.columns.n) or 1.0
@@ -153,6 +163,25 @@ class Iteration:
             )
         self.weights = lasso.Weights.lasso(loadings)
         self.level = level * (1.0 if self.history else self.rule.first_pass)
+
+    def forecast(self, context: Context) -> Iterator[tuple[_Point, Floats]]:
+        """The model, and those that follow if the loadings only scale with the noise. It takes no pass."""
+        yield self.point, self.model
+        regression, columns, ahead = self.regression, self.regression.columns, copy.copy(self)
+        if columns.gram is None or self.square_root or self.rule.residuals != "post":
+            return
+        ahead.history = self.history.copy()
+        level = self.rule.formula_level(columns.n, int(self.penalised.sum()), context)
+        for _ in range(_FORECAST_STEPS):
+            rss = regression.yty - float(ahead.model @ regression.xty)
+            # A nearly exact fit leaves the difference too few digits.
+            if rss <= 1e-9 * regression.yty:
+                return
+            ahead.set_penalty(level, self.unit_loadings * math.sqrt(rss), rss)
+            ahead.step(None)
+            if ahead.fit is not None:
+                return
+            yield ahead.point, ahead.model
 
     def guess(self) -> Floats:
         """The next lasso's likely solution."""
