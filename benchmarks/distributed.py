@@ -115,7 +115,7 @@ def run(job, paths: list[Path], workers: int) -> Run:
     with LocalCluster(n_workers=workers, host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
         load_kernels()
         client.run(load_kernels)
-        scan(paths[:workers]) if job is not sparse_att else None
+        dd.read_parquet(paths[:workers], columns=["y"]).sum().compute()
         pids, idle = client.run(os.getpid), psutil.Process().memory_info().rss / 1e9
 
         def clocks():
@@ -140,18 +140,43 @@ def in_new_process(function, *arguments):
         return fresh.submit(function, *arguments).result()
 
 
-JOBS = {
-    "scan: `frame.sum()`": scan,
-    "`double_selection`": double_selection,
-    "`ridge_att`, 200 dense": dense_att,
-    "`ridge_att`, 100,000 sparse": sparse_att,
+NAMES = {
+    scan: "scan: `frame.sum()`",
+    double_selection: "`double_selection`",
+    dense_att: "`ridge_att`",
+    sparse_att: "`ridge_att`",
 }
-PLAN = [(2, scan), (2, double_selection), (1, scan), (1, double_selection), (2, dense_att), (2, sparse_att)]
+PLAN = [(2, scan), (2, double_selection), (1, scan), (1, double_selection), (2, dense_att)]
 
 
-def verdicts(runs: dict, gigabytes: float) -> list[tuple[str, str, bool]]:
+def race(title: str, paths: list[Path], plan: list) -> dict:
+    """Run the jobs on the files, and print a row as each ends."""
+    rows, runs = sum(pq.read_metadata(path).num_rows for path in paths), {}
+    print(f"\n{title}: {rows:,} rows, {gigabytes(paths):.1f} GB of Parquet, {WORKER_GB} GB a worker\n")
+    print(
+        "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB "
+        "| Client peak, GB | Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
+    )
+    for count, job in plan:
+        runs[count, job] = each = in_new_process(run, job, paths, count)
+        scans = f"{each.seconds / runs[count, scan].seconds:.1f}" if (count, scan) in runs else ""
+        print(
+            f"| {count} | {NAMES[job]} | {each.seconds:.1f} | {scans} | {each.worker_cpu:.0f}, "
+            f"{each.client_cpu:.1f} | {each.worker_peak:.2f}{' (restarted)' * each.restarted} "
+            f"| {each.client_peak:.2f} | {(each.client_peak - each.client_idle) * 1e9 / rows:.0f} "
+            f"| {each.estimate} |",
+            flush=True,
+        )
+    return runs
+
+
+def gigabytes(paths: list[Path]) -> float:
+    return sum(path.stat().st_size for path in paths) / 1e9
+
+
+def verdicts(runs: dict, size: float) -> list[tuple[str, str, bool]]:
     """Each target, what was measured, and whether it is met."""
-    times = gigabytes / (2 * WORKER_GB)
+    times = size / (2 * WORKER_GB)
     scans = max(runs[count, double_selection].seconds / runs[count, scan].seconds for count in (1, 2))
     gain, scan_gain = (runs[1, job].seconds / runs[2, job].seconds for job in (double_selection, scan))
     peak = max(each.worker_peak for each in runs.values())
@@ -174,30 +199,13 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0, help="the share of the rows to use")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    table, purchases = (
-        in_new_process(write, options.folder, options.share) for write in (write_table, write_purchases)
-    )
-    gigabytes = sum(path.stat().st_size for path in table) / 1e9
-    print(f"{len(table) * PARTITION_ROWS:,} rows, {gigabytes:.1f} GB of Parquet, {WORKER_GB} GB a worker\n")
-    print(
-        "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB "
-        "| Client peak, GB | Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
-    )
-    runs, names = {}, {job: name for name, job in JOBS.items()}
-    for count, job in PLAN:
-        paths = purchases if job is sparse_att else table
-        runs[count, job] = each = in_new_process(run, job, paths, count)
-        rows = sum(pq.read_metadata(path).num_rows for path in paths)
-        scans = "" if job is sparse_att else f"{each.seconds / runs[count, scan].seconds:.1f}"
-        print(
-            f"| {count} | {names[job]} | {each.seconds:.1f} | {scans} | {each.worker_cpu:.0f}, "
-            f"{each.client_cpu:.0f} | {each.worker_peak:.2f} | {each.client_peak:.2f} "
-            f"| {(each.client_peak - each.client_idle) * 1e9 / rows:.0f} | {each.estimate} |",
-            flush=True,
-        )
+    table = write_table(options.folder, options.share)
+    runs = race(f"{len(COLUMNS)} dense controls", table, PLAN)
     print("\n| Target | Measured | Verdict |\n|---|---|---|")
-    for target, measured, met in verdicts(runs, gigabytes):
-        print(f"| {target} | {measured} | {'met' if met else 'MISSED'} |")
+    for target, measured, met in verdicts(runs, gigabytes(table)):
+        print(f"| {target} | {measured} | {'met' if met else 'MISSED'} |", flush=True)
+    purchases = in_new_process(write_purchases, options.folder, options.share)
+    race(f"The gift card, with {PRODUCTS:,} sparse controls", purchases, [(2, sparse_att)])
 
 
 if __name__ == "__main__":
