@@ -92,18 +92,23 @@ def _classical(equations: Sequence[Equation]) -> Floats:
 
 def _row_scores(equation: Equation, kind: str) -> Scores:
     influence, n = equation.influence, len(equation.residuals)
-    unseen, caveat = np.zeros(influence.shape[1]), ""
+    df, unseen, caveat = _effective_df(influence), np.zeros(influence.shape[1]), ""
     if kind in ("HC0", "HC1"):
-        adjusted = influence * np.sqrt(n / _residual_df(equation) if kind == "HC1" else 1)
+        factor = np.full(n, np.sqrt(n / _residual_df(equation) if kind == "HC1" else 1))
     else:
-        room = 1 - equation.hat.leverage
-        saturated = room < SATURATED
-        factor = np.where(saturated, 0.0, np.maximum(room, SATURATED) ** (-1.0 if kind == "HC3" else -0.5))
-        adjusted, unseen = influence * factor[:, None], np.square(influence[saturated]).sum(axis=0)
+        factor = 1 - equation.hat.leverage
+        saturated = factor < SATURATED
+        factor[saturated], unseen = np.inf, np.square(influence[saturated]).sum(axis=0)
+        factor **= -1.0 if kind == "HC3" else -0.5
         caveat = "" if equation.hat.projection.direct else "leverage of the smaller effects averaged"
-    shares = np.square(influence / np.abs(influence).max(axis=0))
-    df = np.maximum(shares.sum(axis=0) ** 2 / np.square(shares).sum(axis=0) - 1, 1)
-    return Scores(adjusted * equation.residuals[:, None], df, unseen, caveat)
+    factor *= equation.residuals
+    return Scores(influence * factor[:, None], df, unseen, caveat)
+
+
+def _effective_df(influence: Floats) -> Floats:
+    shares = influence / np.abs(influence).max(axis=0)
+    shares *= shares
+    return np.maximum(shares.sum(axis=0) ** 2 / np.einsum("ij,ij->j", shares, shares) - 1, 1)
 
 
 def _sandwich(equations: Sequence[Equation], parts: Sequence[Scores], unit: str) -> Floats:

@@ -130,9 +130,7 @@ class Arms:
         """The treated rows' values less what the controls' unpenalised fit predicts for them."""
         centred = values - values[self.controls[0]]
         if self.only_intercept:
-            return centred[self.treated] - np.average(
-                centred[self.controls], weights=self.root[self.controls] ** 2
-            )
+            return centred[self.treated] - self.everyone.base @ centred[self.controls]
         residuals = self.sample.projection.partial(centred[:, None])[self.treated, 0]
         return self._solve(residuals) / self.root[self.treated]
 

@@ -100,20 +100,23 @@ def check_curvature(errors: Errors, effect: Effect) -> None:
     """Warn if the outcome bends along the fitted index and the weights do not balance the bend."""
     arms, root = errors.arms, errors.arms.regression.columns.root
     index = _control_index(arms, arms.regression.y, errors.controls)
-    size = np.sqrt(np.mean((root * index) ** 2))
+    size = np.linalg.norm(root * index) / np.sqrt(len(root))
     if size <= 1e-9 * np.abs(arms.regression.y).max():
         return
-    index, treated = index / size, errors.index / size
-    line = np.column_stack([root, root * index])
-    intercept, slope = np.linalg.lstsq(line.T @ line, line.T @ (root * index**2))[0]
-    bend, treated_bend = (m**2 - intercept - slope * m for m in (index, treated))
-    regressor = root * bend
-    if (squares := regressor @ regressor) < 1e-12 * len(root):
+    index /= size
+    intercept, slope = _line(root, index, root * index**2)
+    # These vectors are as long as the data, so each is made once and then updated in place.
+    bend, treated_bend = ((m - slope) * m - intercept for m in (index, errors.index / size))
+    imbalance = arms.everyone.shares @ treated_bend - effect.weights @ bend
+    bend *= root
+    if (squares := bend @ bend) < 1e-12 * len(root):
         return
-    curvature = regressor @ errors.controls / squares
-    left = errors.controls - line @ np.linalg.lstsq(line.T @ line, line.T @ errors.controls)[0]
-    uncertainty = np.linalg.norm(regressor * (left - curvature * regressor)) / squares
-    bias = curvature * (arms.everyone.shares @ treated_bend - effect.weights @ bend)
+    curvature = bend @ errors.controls / squares
+    intercept, slope = _line(root, index, errors.controls)
+    left = errors.controls - root * (intercept + slope * index)
+    left -= curvature * bend
+    left *= bend
+    uncertainty, bias = np.linalg.norm(left) / squares, curvature * imbalance
     if abs(curvature) > _SIGNIFICANT * uncertainty and abs(bias) > _TOLERATED_BIAS * effect.error:
         warn(
             "Among the controls the outcome is not linear in the covariates, and the treated lie where that "
@@ -121,6 +124,13 @@ def check_curvature(errors: Errors, effect: Effect) -> None:
             f"against a standard error of {number(effect.error)}. Add squares and interactions to controls=.",
             InferenceWarning,
         )
+
+
+def _line(root: Floats, index: Floats, values: Floats) -> Floats:
+    """The intercept and slope of weighted values on the index."""
+    columns = root, root * index
+    gram = [[first @ second for second in columns] for first in columns]
+    return np.linalg.lstsq(gram, [each @ values for each in columns])[0]
 
 
 def balance_table(arms: Arms, weights: Floats, imbalance: Floats) -> pd.DataFrame:
