@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from reference import assert_close
+from scipy import sparse
 
 import causalshrink as cs
 from causalshrink.tuning import leave_one_out
@@ -112,3 +114,13 @@ def test_forecast_loadings_leave_every_step_of_the_lassos_unchanged(frame, sprea
     for name, step in expected.steps.items():
         assert (ours.steps[name].selected, ours.steps[name].passes) == (step.selected, step.passes)
         assert_close(ours.steps[name].loadings, step.loadings)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_ridge_on_more_columns_than_rows(convert):
+    rng = np.random.default_rng(0)
+    x, y = 1.0 * (rng.random((90, 300)) < 0.1), rng.normal(size=90)
+    roles = {"outcome": y + x[:, :9].sum(axis=1), "treatment": np.arange(90) % 4 == 0, "weights": 1 + y**2}
+    lazy = da.from_array(x, chunks=((40, 0, 50), -1)).map_blocks(convert)
+    ours, expected = (cs.ridge_att(**roles, controls=each) for each in (lazy, x))
+    assert_close(ours.comparison, expected.comparison, 1e-6)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter, methodcaller
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -120,9 +120,9 @@ class DaskDesign(Design):
     ) -> _Request:
         calls = self.block_calls(function, aligned)
         # Stacking on the workers would put a whole vector on one of them.
-        return (
-            _Request(calls, stacked) if combine is stacked else _Request([tasks.tree(combine, calls)], total)
-        )
+        if combine is stacked:
+            return _Request(calls, stacked)
+        return _Request([tasks.tree(combine, calls)], itemgetter(0))
 
     def _value(self, request: _Request) -> Any:
         """A request's value. If that takes a pass, the deferred requests share it."""
@@ -186,9 +186,12 @@ class DaskDesign(Design):
         check_size(self.shape[0] * columns, what, "Use fewer columns.")
 
     def row_gram(self, factors: Floats) -> Floats:
-        raise InputError(
-            "Dask data with more columns than rows are not supported here; call .compute() on them."
-        )
+        n = self.shape[0]
+        check_size(n * n, f"The Gram matrix of {n:,} rows", "Use fewer rows.")
+        blocks = self.block_calls(_same, ())
+        pairs = [tasks.Call(partial(_row_products, factors), [a, b]) for a in blocks for b in blocks]
+        parts = tasks.compute(pairs)
+        return np.block([parts[start : start + len(blocks)] for start in range(0, len(parts), len(blocks))])
 
     def take(self, columns: Ints) -> DaskDesign:
         norms = None if self._sq_norms is None else self._sq_norms[columns]
@@ -293,14 +296,17 @@ class DaskDesign(Design):
         root, mass = projection.root, float(projection.root @ projection.root)
         weighted = self.take(columns).scale_rows(root)
         centred = weighted.minus(root[:, None], weighted.rmatmul(root)[None] / mass)
-        spread = centred.defer_rows(_explicit_squares)
-        squares = residuals.take(columns).map_rows(_explicit_squares)
-        squares[projection.emptied(squares, spread())] = 0
+        spread, squares = (each.map_rows(_explicit_squares) for each in (centred, residuals.take(columns)))
+        squares[projection.emptied(squares, spread)] = 0
         return np.where(squares > 1e-27 * raw, squares, 0.0)
 
 
 def _same(block: Any) -> LocalDesign:
     return block
+
+
+def _row_products(factors: Floats, first: LocalDesign, second: LocalDesign) -> Floats:
+    return np.hstack([first.matmul((chunk * factors**2).T) for _, chunk in second.chunks()])
 
 
 def _sums_and_squares(block: LocalDesign, vectors: Matrix) -> tuple[Matrix, Floats]:
