@@ -100,7 +100,8 @@ class FinalStage:
         result = _result(test, fields, first.result, first.statistics)
         if not self._allows_for_overfit(lassos):
             return result
-        return _with_score_interval(result, lassos.stages, *lassos.orthogonalised)
+        variables = None if lassos.is_two_stage(self.orthogonal) else lassos.orthogonalised
+        return _with_score_interval(result, lassos.stages, variables)
 
     def _allows_for_overfit(self, lassos: Lassos) -> bool:
         """The defaults do so where instruments were selected; any named option is taken at its word."""
@@ -135,9 +136,7 @@ class FinalStage:
         stages.check(sample.controls.names)
         fields = equation_fields(sample, [stages.two_stage()], self.vcov)
         result = _result(stages.robust_test(self.vcov), fields, None, {})
-        if not self._allows_for_overfit(lassos):
-            return result
-        return _with_score_interval(result, stages, stages.y, stages.d, stages.fitted)
+        return _with_score_interval(result, stages) if self._allows_for_overfit(lassos) else result
 
 
 def cross_fitted_result(fitter: CrossFitted, crossing: CrossFitting, vcov: str | None) -> IVResult:
@@ -176,8 +175,11 @@ def _result(
     )
 
 
-def _with_score_interval(result: IVResult, stages: Stages, y: Floats, d: Floats, fitted: Floats) -> IVResult:
+def _with_score_interval(
+    result: IVResult, stages: Stages, orthogonalised: tuple[Floats, Floats, Floats] | None = None
+) -> IVResult:
     """Where the score set is unbounded and the robust set is not, the interval is the robust set's."""
+    y, d, fitted = orthogonalised or (stages.y, stages.d, stages.fitted)
     score = jackknife_score_test(stages, y, d, fitted, result.bse.to_numpy())
     if score is None or result.unbounded_sets():
         return result
