@@ -11,8 +11,6 @@ from causalshrink.errors import InferenceWarning, warn
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import least_squares, least_squares_many
 
-# The wider model is adopted only if it moves the estimate by this many standard errors.
-MATERIAL_SHIFT = 0.25
 _TAIL = 1.5
 _SUSPICIOUS, _CLEAR, _OVERWHELMING = 2.0, 3.0, 4.0
 # The share of the degrees of freedom that the wider model may use grows with the evidence.
@@ -28,7 +26,12 @@ def guard(of_outcome: Selection, of_treatment: Selection, error: float, sample: 
     if wider is of_treatment:
         return of_treatment
     shift = _estimate(of_outcome, wider) - _estimate(of_outcome, of_treatment)
-    return wider if abs(shift) > MATERIAL_SHIFT * error else of_treatment
+    return wider if abs(shift) > material_shift(of_treatment) * error else of_treatment
+
+
+def material_shift(selection: Selection) -> float:
+    """How many standard errors the wider model must move the estimate by to be adopted."""
+    return 0.5 if _effective_rows(selection) > _SMALL_SAMPLE else 0.25
 
 
 def _estimate(of_outcome: Selection, of_treatment: Selection) -> float:

@@ -20,7 +20,7 @@ from causalshrink.causal.iv.lassos import Lassos, TooFewSelected
 from causalshrink.causal.iv.own_rows import jackknife_score_test
 from causalshrink.causal.iv.stages import Stages, sup_score_test
 from causalshrink.causal.stage import equation_fields, result_fields
-from causalshrink.causal.underselection import MATERIAL_SHIFT, signal_left
+from causalshrink.causal.underselection import material_shift, signal_left
 from causalshrink.errors import IdentificationError, WeakInstrumentWarning, listing, recording, warn
 from causalshrink.inference.covariance import Covariance, covariance, resolve_kind
 from causalshrink.inference.inversion import RobustTest
@@ -71,7 +71,7 @@ class FinalStage:
             equation = lassos.equation(self.orthogonal)
             errors = np.sqrt(np.diag(covariance([equation], self.vcov, lassos.sample.clusters).matrix))
             shifts = np.abs(wider.equation(self.orthogonal).estimates - equation.estimates)
-            return bool(np.any(shifts > MATERIAL_SHIFT * errors))
+            return bool(np.any(shifts > material_shift(lassos.on_controls[1]) * errors))
         return False
 
     def _fit(self, lassos: Lassos) -> IVResult:
