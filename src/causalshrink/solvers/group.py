@@ -75,8 +75,8 @@ class HierarchicalGroups(Hierarchical, GroupFamily):
     """The group or sparse group lasso under a hierarchy."""
 
 
-class GroupProblem:
-    """A `screening.Problem`. Columns of scale zero are free, and form a last group with no penalty."""
+class GroupProblem(screening.Problem):
+    """The group lasso. Columns of scale zero are free, and form a last group with no penalty."""
 
     def __init__(self, regression: Regression, groups: Ints, scale: Floats, l1_ratio: float) -> None:
         self.regression, columns = regression, regression.columns
@@ -91,18 +91,15 @@ class GroupProblem:
         self._order = np.argsort(self.groups, kind="stable")
         self._edges = np.searchsorted(self.groups[self._order], np.arange(len(sizes) + 1))
         self._set: _WorkingSet | None = None
-        gradient = regression.xty[None]
-        if self._free.any():
-            alone = lasso.Weights.lasso(np.where(self._free, 0.0, np.inf))
-            gradient = regression.gradients(lasso.solve(regression, alone, 1.0)[None])
-        self.first_entry = self._entry(gradient)[0]
+        self.first_entry = self._entry(lasso.first_gradient(regression, self._free)[None])[0]
         self._top, self.layout = screening.largest_level(self), Layout(regression)
 
-    def whole(self, chosen: Mask) -> Mask:
-        return np.bincount(self.groups, chosen)[self.groups] > 0
+    def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        chosen = super().working_set(expected, levels, required)
+        return (np.bincount(self.groups, chosen)[self.groups] > 0) & self.usable
 
     def entry_levels(self) -> Floats:
-        return self._entry(self.regression.gradients(self._last))
+        return self._entry(self.regression.gradients(*self._last))
 
     def _entry(self, gradients: Floats) -> Floats:
         sizes = (np.abs(gradients) / self.scale).take(self._order, axis=1)
@@ -120,9 +117,8 @@ class GroupProblem:
         guesses, solved = starts.take(order, axis=1) * scale, np.empty(starts.shape)
         for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
             self._set.minimise(level, screening.carried(guesses, solved, k), tolerance)
-        self._last = np.zeros((len(levels), len(self.usable)))
-        self._last[:, self._set.index] = solved / scale
-        return self._last[:, index]
+        self._last = (solved / scale).take(np.argsort(order), axis=1), index
+        return self._last[0]
 
 
 class _WorkingSet:

@@ -9,6 +9,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
+from causalshrink.solvers import screening
 from causalshrink.solvers.gram_kernel import BETA, ROUNDING, SCRATCH_ROWS, UNIT_L1, UNIT_L2, XTY, solve_levels
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
@@ -17,8 +18,6 @@ PATH_TOLERANCE = 9e-4
 """On a path, the largest optimality violation allowed, as a share of the column's own penalty."""
 
 _MAX_ROUNDS = 20_000
-_BATCH = 14
-_MIN_ENTRANTS = 150
 _MAX_WHOLE_GRAM = 1500
 MAX_FACTORED_SUPPORT = 500
 
@@ -46,7 +45,7 @@ class WorkingSet:
         self._factor = np.empty((0, 0))
 
     def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats:
-        """The solutions on the increasing columns `index`, which must include `self.support`."""
+        """The solutions on the increasing columns `index`, which hold `self.support`, from `start`."""
         m, size = len(index), len(self.support)
         if not m:
             return np.empty((len(levels), 0))
@@ -57,7 +56,7 @@ class WorkingSet:
         order = np.empty(m + 1, dtype=np.int64)
         order[:size] = np.searchsorted(index, self.support)
         scratch = np.empty((SCRATCH_ROWS, m))
-        scratch[:4] = self.xty[index], self.weights.l1[index] / 2, self.weights.l2[index], start[index]
+        scratch[:4] = self.xty[index], self.weights.l1[index] / 2, self.weights.l2[index], start
         out, progress, done = np.empty((len(levels), m)), np.array([size, 0]), 0
         while done < len(levels):
             checkpoint()
@@ -67,6 +66,42 @@ class WorkingSet:
                 raise not_converged(levels[done])
         self.support = index[order[: progress[0]]]
         return out
+
+
+class _Screened(screening.Problem):
+    """The lasso from some starting coefficients, on working sets."""
+
+    batch = 14
+
+    def __init__(self, solver: WorkingSet, start: Floats) -> None:
+        self._solver, self._regression = solver, solver.regression
+        self._norms = np.sqrt(self._regression.columns.sq_norms)
+        self.usable = (self._norms > 0) & np.isfinite(solver.weights.l1)
+        # A free column comes before all others, but only if the fit so far leaves it something to explain.
+        self._rates = 2 * self.usable / np.maximum(solver.weights.l1, 1e-150)
+        self.first_entry = np.abs(self._regression.gradients(start[None])[0]) * self._rates
+
+    def together(self, levels: Floats) -> int:
+        return min(self.batch, len(levels))
+
+    def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        # A spare column costs a Gram block much, and a missed one costs a second pass.
+        near = (0.8 - 0.015 * len(levels)) * levels[-1]
+        chosen = screening.likely(expected, near, required, 35 * len(levels))
+        chosen[self._solver.support] = True
+        return chosen
+
+    def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
+        self._last = self._solver.solve(index, levels, starts[0]), index
+        return self._last[0]
+
+    def entry_levels(self) -> Floats:
+        solved, index = self._last
+        terms = self._regression.yty**0.5 + np.max(np.abs(solved) @ self._norms[index])
+        entry = np.abs(self._regression.gradients(solved, index), order="C")
+        entry -= ROUNDING * terms * self._norms
+        entry *= self._rates
+        return entry
 
 
 class SharedGram:
@@ -132,33 +167,10 @@ def solve_path(
         beta = coefs[done - 1] if done else beta
         if np.count_nonzero(beta) > MAX_GRAM_SUPPORT:
             raise not_converged(levels[done])
-    bounds, expected = weights.l1 / 2, regression.gradients(beta[None])[0]
-    forced = np.zeros(columns.p, dtype=bool)
-    while done < len(levels):
-        batch = levels[done : done + _BATCH]
-        forced[solver.support] = True
-        # A spare column costs a Gram block much, and a missed one costs a second pass.
-        near = (0.8 - 0.015 * len(batch)) * batch[-1]
-        index = _working_set(expected, near, bounds, forced | (beta != 0), 35 * len(batch))
-        solved = solver.solve(index, batch, beta)
-        # One product checks the whole batch of levels on every column.
-        gradients = regression.gradients(solved, index)
-        outside, violated = _violations(regression, solved, index, gradients, batch, (1 + tolerance) * bounds)
-        accepted = int(np.argmax(np.append(violated.any(axis=1), True)))
-        coefs[done : done + accepted, index] = solved[:accepted]
-        done += accepted
-        beta = np.zeros(columns.p)
-        beta[index] = solved[min(accepted, len(batch) - 1)]
-        expected = _extrapolate(gradients, batch, levels[min(done + _BATCH, len(levels)) - 1])
-        if accepted:
-            forced[:] = False
-        if accepted < len(batch):
-            # While no level is accepted the set only grows, so the search must end.
-            forced[index] |= not accepted
-            forced[_largest(np.abs(gradients[accepted]), bounds, outside[violated[accepted]], len(index))] = (
-                True
-            )
-    return coefs
+    rest = screening.follow_from(
+        _Screened(solver, beta), beta, levels[done:], np.full(len(levels) - done, tolerance)
+    )
+    return np.vstack([coefs[:done], rest]) if done else rest
 
 
 def _sweeps(regression: Regression, weights: Weights, tolerance: float, start: Floats) -> Sweeps | None:
@@ -177,10 +189,10 @@ def solve(regression: Regression, weights: Weights, level: float, start: Floats 
 
 def guess(regression: Regression, weights: Weights, level: float, start: Floats) -> Floats:
     """`solve` on the columns likely to matter, without the pass that would check the others."""
-    usable, coefs = (regression.columns.sq_norms > 0) & np.isfinite(weights.l1), np.zeros(len(start))
-    bounds, expected = np.where(usable, weights.l1 / 2, np.inf), regression.gradients(start[None])[0]
-    index = _working_set(expected, 0.7 * level, bounds, usable & (start != 0), 0)
-    coefs[index] = WorkingSet(regression, weights, 0.0).solve(index, np.array([level]), start)[0]
+    solver, coefs = WorkingSet(regression, weights, 0.0), np.zeros(len(start))
+    problem = _Screened(solver, start)
+    index = np.flatnonzero(screening.likely(problem.first_entry, 0.7 * level, problem.usable & (start != 0)))
+    coefs[index] = solver.solve(index, np.array([level]), start[index])[0]
     return coefs
 
 
@@ -193,47 +205,15 @@ def is_optimal(regression: Regression, weights: Weights, level: float, coefs: Fl
     return bool(holds.all() and np.isfinite(bounds[used]).all())
 
 
+def first_gradient(regression: Regression, free: Mask) -> Floats:
+    """X'e for the fit on the free columns alone, which is where a path starts."""
+    if not free.any():
+        return regression.xty
+    return regression.gradients(solve(regression, Weights.lasso(np.where(free, 0.0, np.inf)), 1.0)[None])[0]
+
+
 def largest_level(regression: Regression, weights: Weights) -> float:
     """The smallest λ at which every penalised coefficient is zero."""
     free = weights.l1 == 0
-    gradient = regression.xty
-    if free.any():
-        alone = Weights.lasso(np.where(free, 0.0, np.inf))
-        gradient = regression.gradients(solve(regression, alone, 1.0)[None])[0]
-    penalised = ~free & (regression.columns.sq_norms > 0)
+    gradient, penalised = first_gradient(regression, free), ~free & (regression.columns.sq_norms > 0)
     return float(np.max(2 * np.abs(gradient[penalised]) / weights.l1[penalised], initial=0.0))
-
-
-def _working_set(expected: Floats, level: float, bounds: Floats, required: Mask, room: int) -> Ints:
-    """The required columns, and those whose gradient is expected to pass its bound at `level`."""
-    sizes = np.abs(expected)
-    near = np.flatnonzero((sizes / max(level, 1e-150) >= bounds) & ~required & np.isfinite(bounds))
-    required[_largest(sizes, bounds, near, max(int(required.sum()), room))] = True
-    return np.flatnonzero(required)
-
-
-def _largest(sizes: Floats, bounds: Floats, among: Ints, most: int) -> Ints:
-    most = max(most, _MIN_ENTRANTS)
-    if len(among) <= most:
-        return among
-    return among[np.argpartition(bounds[among] / np.maximum(sizes[among], 1e-150), most)[:most]]
-
-
-def _extrapolate(gradients: Floats, levels: Floats, level: float) -> Floats:
-    """Gradients are piecewise linear in the level, so the last piece predicts the next."""
-    if len(levels) < 4 or levels[-4] == levels[-1]:
-        return gradients[-1]
-    reach = (level - levels[-1]) / (levels[-1] - levels[-4])
-    return gradients[-1] + reach * (gradients[-1] - gradients[-4])
-
-
-def _violations(
-    regression: Regression, solved: Floats, index: Ints, gradients: Floats, levels: Floats, bounds: Floats
-) -> tuple[Ints, Mask]:
-    """Columns outside the working set that come near their bound, and at which levels they pass it."""
-    largest = np.maximum(gradients.max(axis=0), -gradients.min(axis=0))
-    largest[index] = 0
-    outside = np.flatnonzero(largest / max(levels[-1], 1e-150) > bounds)
-    norms = np.sqrt(regression.columns.sq_norms)
-    rounding = ROUNDING * (regression.yty**0.5 + np.max(np.abs(solved) @ norms[index])) * norms[outside]
-    return outside, np.abs(gradients[:, outside]) - rounding > np.outer(levels, bounds[outside])

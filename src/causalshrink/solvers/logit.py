@@ -95,8 +95,8 @@ class _Curvature:
             return self.solver.solve_each(coefs @ gram + gradients, levels, tolerances, coefs)
 
 
-class Logit:
-    """One penalised logit, as a `screening.Problem`."""
+class Logit(screening.Problem):
+    """One penalised logit."""
 
     def __init__(self, regression: Regression, weights: lasso.Weights) -> None:
         self.columns, self.weights = regression.columns, weights
@@ -127,9 +127,6 @@ class Logit:
         """The intercepts, for centred columns, and the coefficients at decreasing levels."""
         coefs = screening.follow(self, levels, tolerance)
         return np.array([self._intercepts.get(level, self._null) for level in levels]), coefs
-
-    def whole(self, chosen: Mask) -> Mask:
-        return chosen
 
     def entry_levels(self) -> Floats:
         return self._entry(self.columns.design.rmatmul(self._residuals.T).T)

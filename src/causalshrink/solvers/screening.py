@@ -1,4 +1,4 @@
-"""Following a path on working sets, for losses and penalties other than the lasso's.
+"""Following a path on working sets.
 
 Levels are solved a batch at a time on the columns expected to matter. One pass over the design then
 checks every other column at every level of the batch.
@@ -6,7 +6,7 @@ checks every other column at every level of the batch.
 
 from __future__ import annotations
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -16,38 +16,55 @@ from causalshrink.runtime import checkpoint, kernel
 ALL_AT_ONCE = 120
 """Up to this many columns, the working set is all of them."""
 
-_MIN_ENTRANTS = 100
+_MIN_ENTRANTS = 150
 # Warm starts stay good, and working sets small, while levels fall by no more than this factor.
 _LONGEST_STEP = 0.5
 _ROUGH = 0.03
 _NEAR = 0.88
 
 
-class Problem(Protocol):
+class Problem(ABC):
     """A penalised problem.
 
     Attributes
     ----------
     usable : The columns that a fit may use.
     batch : The most levels to solve together.
-    first_entry : `entry_levels` at the fit with no penalised column.
+    first_entry : `entry_levels` where the path starts, which is usually the fit with no penalised column.
     """
 
     usable: Mask
     batch: int
     first_entry: Floats
 
+    @abstractmethod
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         """The solutions on some columns at the first few of the levels, or all of them; one row a level."""
 
+    @abstractmethod
     def entry_levels(self) -> Floats:
         """At each of the last solutions, the level below which a column that is out must come in.
 
-        It is infinite for a free column and zero for an unusable one.
+        It is zero for an unusable column, and infinite for one that belongs in every working set.
         """
 
-    def whole(self, chosen: Mask) -> Mask:
-        """The chosen columns and any that can only be solved together with them."""
+    def together(self, levels: Floats) -> int:
+        """How many of the levels ahead make the next batch."""
+        return int(np.count_nonzero(levels[: self.batch] >= 0.95**self.batch * levels[0]))
+
+    def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        """The columns on which to solve a batch, given the entry levels expected at its end."""
+        chosen = likely(expected, _NEAR * levels[-1], required) & self.usable
+        # Leaving out a few columns saves less than copying the rest and checking them costs.
+        return self.usable if self.usable.sum() <= max(1.3 * chosen.sum(), ALL_AT_ONCE) else chosen
+
+
+def likely(entry: Floats, level: float, required: Mask, room: int = 0) -> Mask:
+    """The required columns and the strongest others that enter above `level`: as many again, or `room`."""
+    others = np.flatnonzero((entry > level) & ~required)
+    most, chosen = max(int(np.count_nonzero(required)), room, _MIN_ENTRANTS), required.copy()
+    chosen[others if len(others) <= most else others[np.argpartition(-entry[others], most)[:most]]] = True
+    return chosen
 
 
 def largest_level(problem: Problem) -> float:
@@ -58,35 +75,51 @@ def largest_level(problem: Problem) -> float:
 def follow(problem: Problem, wanted: Floats, tolerance: float) -> Floats:
     """The coefficients at decreasing levels, one row a level."""
     levels, asked = _with_stepping_stones(wanted, largest_level(problem))
-    tolerances = np.where(asked, tolerance, _ROUGH)
-    coefs = np.zeros((len(levels), len(problem.usable)))
-    expected, required = problem.first_entry, np.isinf(problem.first_entry)
+    coefs = follow_from(problem, np.zeros(len(problem.usable)), levels, np.where(asked, tolerance, _ROUGH))
+    return coefs if asked.all() else coefs[asked]
+
+
+def follow_from(problem: Problem, start: Floats, levels: Floats, tolerances: Floats) -> Floats:
+    """The coefficients at decreasing levels, of which the first is near enough to `start`."""
+    coefs, always = np.zeros((len(levels), len(start))), np.isinf(problem.first_entry)
+    coefs[:1] = start
+    expected, required, everything = (
+        problem.first_entry,
+        always | (start != 0),
+        np.count_nonzero(problem.usable),
+    )
+    # Levels before `done` are solved, and those from there to `reached` have had a failed attempt.
     done = reached = 0
-    while done < len(levels) and problem.usable.any():
+
+    def next_batch() -> slice:
+        return slice(done, max(done + problem.together(levels[done:]), reached))
+
+    while done < len(levels) and everything:
         checkpoint()
-        batch = slice(done, max(_batch_end(levels, done, problem.batch), reached))
-        index = _working_set(problem, expected, levels[batch][-1], required)
+        batch = next_batch()
+        index = np.flatnonzero(problem.working_set(expected, levels[batch], required))
         starts = _starts(coefs, levels, batch, reached, index)
         solved = problem.solve(index, levels[batch], starts, tolerances[batch])
+        coefs[done : max(reached, 1)] = 0
         batch = slice(done, done + len(solved))
-        coefs[batch] = 0
         coefs[batch, index] = solved
         done = reached = batch.stop
-        required = coefs[batch].any(axis=0) | np.isinf(problem.first_entry)
-        if len(index) == problem.usable.sum():
-            required = problem.usable.copy()
+        if len(index) == everything:
+            required = problem.usable
             continue
-        entry = problem.entry_levels()
-        violated = entry > (levels[batch] * (1 + tolerances[batch] + 1e-10))[:, None]
+        entry, limits = problem.entry_levels(), levels[batch] * (1 + tolerances[batch] + 1e-10)
+        violated = entry > limits[:, None]
         violated[:, index] = False
-        if violated.any():
-            done = batch.start + int(np.argmax(violated.any(axis=1)))
+        required, failed = always.copy(), np.flatnonzero(violated.any(axis=1))
+        required[index] |= solved[failed[0] if len(failed) else -1 :].any(axis=0)
+        if len(failed):
+            done = batch.start + int(failed[0])
             # While no level is accepted the set only grows, so the search must end.
             required[index] |= done == batch.start
-            required[_strongest(entry[done - batch.start], violated[done - batch.start], len(index))] = True
-        ahead = levels[max(_batch_end(levels, min(done, len(levels) - 1), problem.batch), reached) - 1]
-        expected = _extrapolated(entry, levels[batch], ahead)
-    return coefs if asked.all() else coefs[asked]
+            required = likely(np.where(violated[failed[0]], entry[failed[0]], 0.0), 0.0, required, len(index))
+        if done < len(levels):
+            expected = _extrapolated(entry, levels[batch], levels[next_batch()][-1])
+    return coefs
 
 
 def padded(n: int) -> int:
@@ -122,24 +155,6 @@ def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
         levels.append(level)
         asked.append(True)
     return np.array(levels), np.array(asked)
-
-
-def _batch_end(levels: Floats, start: int, size: int) -> int:
-    return start + int(np.count_nonzero(levels[start : start + size] >= 0.95**size * levels[start]))
-
-
-def _working_set(problem: Problem, expected: Floats, level: float, required: Mask) -> Ints:
-    chosen = required.copy()
-    chosen[_strongest(expected, ~required & (expected > _NEAR * level), int(required.sum()))] = True
-    chosen = problem.whole(chosen) & problem.usable
-    # Leaving out a few columns saves less than copying the rest and checking them costs.
-    few = problem.usable.sum() <= max(1.3 * chosen.sum(), ALL_AT_ONCE)
-    return np.flatnonzero(problem.usable if few else chosen)
-
-
-def _strongest(entry: Floats, among: Mask, most: int) -> Ints:
-    index, most = np.flatnonzero(among), max(most, _MIN_ENTRANTS)
-    return index if len(index) <= most else index[np.argpartition(-entry[index], most)[:most]]
 
 
 def _starts(coefs: Floats, levels: Floats, batch: slice, reached: int, index: Ints) -> Floats:
