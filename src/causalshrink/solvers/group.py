@@ -1,6 +1,6 @@
 """The group and sparse group lasso: minimise RSS + λ (α ‖u‖₁ + (1 − α) Σ_g √p_g ‖u_g‖), with uⱼ = sⱼbⱼ.
 
-Block coordinate descent runs on a working set of groups, with Anderson extrapolation. Where it is
+Block coordinate descent runs on a working set of groups, with momentum. Where it is
 slow all the same, Newton steps on the non-zero coefficients take over.
 """
 
@@ -102,10 +102,10 @@ class GroupProblem(screening.Problem):
         return self._entry(self.regression.gradients(*self._last))
 
     def _entry(self, gradients: Floats) -> Floats:
-        sizes = (np.abs(gradients) / self.scale).take(self._order, axis=1)
-        levels = np.full((len(sizes), len(self.weights)), np.inf)
-        group_kernel.entry_levels(sizes, self._edges, self.weights[:-1], self.l1, levels)
-        return np.where(self.usable, levels.take(self.groups, axis=1), 0.0)
+        entry = np.array(gradients, order="C")
+        group_kernel.entry_levels(self._order, self._edges, self.weights, self.l1, self.scale, entry)
+        entry[:, ~self.usable], entry[:, self._free] = 0.0, np.inf
+        return entry
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         order = np.argsort(self.groups[index], kind="stable")
@@ -137,23 +137,21 @@ class _WorkingSet:
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(storage, np.zeros_like(origin), self.edges, blocks, bounds)
-        groups = self.edges, blocks, bounds, self.weights, self.l1
+        groups = self.edges, blocks, bounds, self.weights, self.l1, np.ones(len(present), dtype=bool)
         self._problem = storage, origin, implicit, groups, self.regression.yty**0.5
-        self._round_cost = (
-            group_kernel.MEMORY * (storage[1].size / 2 + len(storage[4]) + 100 * len(index)) + 1
-        )
-        # A call to the kernel lasts no longer than one Newton step, or than Ctrl-C can wait.
-        self._rounds = int(min(_newton_cost(len(index)), 1e8) / self._round_cost) + 1
+        self._sweep_cost = storage[1].size / 2 + len(storage[4]) + 100 * len(index) + 1
+        # A call to the kernel lasts about as long as a Newton step, or as Ctrl-C can wait.
+        self._sweeps = max(int(min(_newton_cost(len(index)), 3e8) / self._sweep_cost), 20)
 
     def minimise(self, level: float, u: Floats, tolerance: float) -> None:
         """Overwrite the start `u` with the solution at one level."""
         spent = 0.0
         for _ in range(_MAX_ROUNDS):
             checkpoint()
-            if group_kernel.descend(*self._problem, self._rounds, level, tolerance, u):
+            if group_kernel.descend(*self._problem, self._sweeps, level, tolerance, u):
                 return
             # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
-            spent, active = spent + self._rounds * self._round_cost, np.count_nonzero(u)
+            spent, active = spent + self._sweeps * self._sweep_cost, np.count_nonzero(u)
             if 0 < active <= MAX_GRAM_COLUMNS and spent > _newton_cost(active):
                 u[:], spent = self._newton(level, u), 0.0
         raise lasso.not_converged(level, "group lasso")

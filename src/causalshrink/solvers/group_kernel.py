@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from causalshrink.arrays import Floats, Ints
+from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.runtime import kernel
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
@@ -20,19 +20,17 @@ _kernel = kernel(**_OPTIONS)
 # These allocate nothing, and counting references to their arrays would cost as much as a small group.
 _inner = register_jitable(_nrt=False, **_OPTIONS)
 
-MEMORY = 5
-"""The number of sweeps between extrapolations."""
-
-_CLOSE = 4.0
-# Correlated groups settle sooner if each step goes too far by this share.
-_OVERSHOOT = 0.25
+# Every group is checked once a sweep's violations are within this factor of what is allowed.
+_CLOSE = 8.0
+# A group that is out is swept only if its gradient was within this share of letting it in.
+_MARGIN = 0.06
 _ROUNDING = 1e-12
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
 
-Groups = tuple[Ints, Floats, Floats, Floats, Floats]
-"""The groups' edges, their own Gram matrices, bounds on the eigenvalues of those, and w and l."""
+Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask]
+"""Each group's edges, Gram matrix, bound on its eigenvalues, w, l, and whether it is in or nearly so."""
 
 
 # Reassociation would turn this sum into vector gathers, which are slower than plain loads.
@@ -63,15 +61,6 @@ def _move(storage: Storage, state: Floats, j: int, step: float) -> None:
         state[k] -= factor * write[j, k]
     for entry in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
         state[rows[entry]] -= step * values[entry]
-
-
-@_inner
-def _find_state(storage: Storage, origin: Floats, u: Floats, state: Floats) -> None:
-    for k in range(len(state)):
-        state[k] = origin[k]
-    for j in range(len(u)):
-        if u[j] != 0:
-            _move(storage, state, j, u[j])
 
 
 @_kernel
@@ -143,39 +132,33 @@ def _sweep(
     u: Floats,
     state: Floats,
     scratch: Floats,
-    everyone: bool,
     checking: bool,
 ) -> float:
-    """Nearly minimise over each non-zero group, or over `everyone`; if `checking`, move nothing.
+    """Nearly minimise over each group that is in or nearly so; if `checking`, see all and move none.
 
     Returns the worst violation met, in units of `slack`.
     """
-    edges, blocks, bounds, weights, l1 = groups
+    edges, blocks, bounds, weights, l1, near = groups
     gradient, own, worst = scratch[0], scratch[1], 0.0
     for g in range(len(weights)):
-        first, size, zero = edges[g], edges[g + 1] - edges[g], True
-        for k in range(size):
-            own[k] = u[first + k]
-            zero &= own[k] == 0
-        if zero and not everyone:
+        if not (near[g] or checking):
             continue
+        first, size = edges[g], edges[g + 1] - edges[g]
         for k in range(size):
-            gradient[k] = _gradient(storage, state, first + k)
+            own[k], gradient[k] = u[first + k], _gradient(storage, state, first + k)
         weight, threshold, block = level * weights[g], level * l1[g], blocks[first:]
         violation = _violation(gradient, own, size, weight, threshold)
         worst = max(worst, violation / slack[g])
-        if checking and worst > 1:
+        if checking and near[g] and worst > 1:
             break
-        if checking or violation <= slack[g] / 4:
+        near[g] = violation >= -_MARGIN * weight or (checking and near[g])
+        if checking or violation <= 0.4 * slack[g]:
             continue
         for _ in range(10):
             _improve(block, gradient, own, scratch[2], size, weight, threshold, bounds[g])
             if _violation(gradient, own, size, weight, threshold) <= violation / 4:
                 break
         for k in range(size):
-            step = own[k] - u[first + k]
-            if own[k] != 0 and (threshold == 0 or abs(step) < abs(own[k])):
-                own[k] += _OVERSHOOT * step
             if own[k] != u[first + k]:
                 _move(storage, state, first + k, own[k] - u[first + k])
                 u[first + k] = own[k]
@@ -184,7 +167,7 @@ def _sweep(
 
 @_inner
 def _penalty(groups: Groups, u: Floats) -> float:
-    (edges, _, _, weights, l1), total = groups, 0.0
+    (edges, _, _, weights, l1, _), total = groups, 0.0
     for g in range(len(weights)):
         squares = 0.0
         for j in range(edges[g], edges[g + 1]):
@@ -211,30 +194,9 @@ def _loss(storage: Storage, origin: Floats, implicit: Floats, u: Floats, state: 
 
 
 @_inner
-def _anderson(history: Floats, products: Floats, trial: Floats) -> None:
-    """The affine combination of the iterates whose steps most nearly cancel. It may not be finite."""
-    for a in range(MEMORY):
-        for b in range(a, MEMORY):
-            total = 0.0
-            for j in range(len(trial)):
-                total += (history[a + 1, j] - history[a, j]) * (history[b + 1, j] - history[b, j])
-            products[a, b] = products[b, a] = total
-        products[a, a], products[a, MEMORY] = (1 + 1e-10) * products[a, a], 1.0
-    # Gauss-Jordan elimination. Calling LAPACK from here would double the time to compile.
-    for a in range(MEMORY):
-        for b in range(MEMORY):
-            factor = products[b, a] / products[a, a] if a != b else 0.0
-            for k in range(MEMORY + 1):
-                products[b, k] -= factor * products[a, k]
-    total = 0.0
-    for a in range(MEMORY):
-        products[a, MEMORY] /= products[a, a]
-        total += products[a, MEMORY]
-    for j in range(len(trial)):
-        trial[j] = 0.0
-        for a in range(MEMORY if history[MEMORY, j] != 0 else 0):
-            trial[j] += products[a, MEMORY] * history[a + 1, j]
-        trial[j] /= total
+def _push(now: Floats, last: Floats, momentum: float) -> None:
+    for k in range(len(now)):
+        now[k], last[k] = now[k] + momentum * (now[k] - last[k]), now[k]
 
 
 @_kernel
@@ -244,68 +206,84 @@ def descend(
     implicit: Floats,
     groups: Groups,
     y_norm: float,
-    rounds: int,
+    sweeps: int,
     level: float,
     tolerance: float,
     u: Floats,
 ) -> bool:
-    """Improve `u` by some rounds of sweeps, each followed by an extrapolation if that lowers the objective.
+    """Improve `u` by some sweeps, with Nesterov's momentum, which starts afresh whenever the objective rises.
 
     Returns whether every group's violation is within `tolerance` times its penalty. That is judged, once
     the sweeps come close, by a pass that moves nothing. `origin` is the state at zero.
     """
-    edges, blocks, bounds, weights, l1 = groups
-    history, products = np.empty((MEMORY + 2, len(u))), np.empty((MEMORY, MEMORY + 1))
-    scratch, slack, trial = np.empty((3, blocks.shape[1])), np.empty(len(weights)), history[-1]
-    state, other, terms = np.empty_like(origin), np.empty_like(origin), y_norm
+    edges, blocks, bounds, weights, l1, _ = groups
+    scratch, terms = np.zeros((5, len(u))), y_norm
+    slack, last, states = scratch[3], scratch[4], np.zeros((2, len(origin)), origin.dtype)
+    state, last_state = states[0], states[1]
     for g in range(len(weights)):
         for j in range(edges[g], edges[g + 1]):
             terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
     for g in range(len(weights)):
         share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
         slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
-    _find_state(storage, origin, u, state)
-    for _ in range(rounds):
-        done, checking, everyone = 0, False, True
-        while True:
-            for j in range(len(u)):
-                history[done, j] = u[j]
-            if done == MEMORY and not checking:
-                break
-            worst = _sweep(storage, groups, slack, level, u, state, scratch, everyone, checking)
-            if checking and worst <= 1:
-                return True
-            done += not checking
-            everyone, checking = checking or worst <= _CLOSE, not checking and worst <= _CLOSE
-        _anderson(history, products, trial)
-        _find_state(storage, origin, trial, other)
-        gain = _loss(storage, origin, implicit, u, state) - _loss(storage, origin, implicit, trial, other)
-        if gain > level * (_penalty(groups, trial) - _penalty(groups, u)):
-            state, other = other, state
-            for j in range(len(u)):
-                u[j] = trial[j]
+    for k in range(len(origin)):
+        state[k] = origin[k]
+    for j in range(len(u)):
+        if u[j] != 0:
+            _move(storage, state, j, u[j])
+    streak, checking = 0, np.bool_(False)
+    objective = worst = earlier = np.inf
+    for _ in range(sweeps):
+        found = _sweep(storage, groups, slack, level, u, state, scratch, checking)
+        if checking and found <= 1:
+            return True
+        if not checking:
+            earlier, worst = worst, found
+        checking = not checking and found <= _CLOSE
+        if not checking:
+            value = _loss(storage, origin, implicit, u, state) + level * _penalty(groups, u)
+            # Momentum would only disturb sweeps that converge quickly by themselves.
+            streak, objective = streak + 1 if value < objective and worst > earlier / 3 else 0, value
+            _push(u, last, streak / (streak + 2))
+            _push(state, last_state, streak / (streak + 2))
+    # The last push may have moved a coefficient off zero.
+    for j in range(0 if checking else len(u)):
+        u[j] = last[j]
     return False
 
 
+@_inner
+def _entry_level(sizes: Floats, length: int, weight: float, l1: float) -> float:
+    """The level t with ‖(sizes − t·l1)₊‖ = t·weight, for a group's absolute gradients."""
+    level, passing = 0.0, -1
+    # Solve as if the entries now above the threshold stayed so. The level can only rise.
+    while True:
+        count, total, squares = 0, 0.0, 0.0
+        for k in range(length):
+            if sizes[k] > level * l1:
+                count, total, squares = count + 1, total + sizes[k], squares + sizes[k] ** 2
+        if count == 0 or 0 <= passing <= count:
+            return level
+        room, passing = (l1 * total) ** 2 - (count * l1**2 - weight**2) * squares, count
+        level = total / (count * l1) if room < 0 else squares / (l1 * total + np.sqrt(room))
+        if l1 == 0:
+            return level
+
+
 @_kernel
-def entry_levels(sizes: Floats, edges: Ints, weights: Floats, l1: Floats, out: Floats) -> None:
-    """For each row of absolute gradients and each group, the level t with ‖(sizes − t·l1)₊‖ = t·w."""
-    for row in range(len(sizes)):
-        for g in range(len(weights)):
-            level, passing = 0.0, -1
-            # Solve as if the entries now above the threshold stayed so. The level can only rise.
-            while True:
-                count, total, squares = 0, 0.0, 0.0
-                for j in range(edges[g], edges[g + 1]):
-                    if sizes[row, j] > level * l1[g]:
-                        count, total, squares = count + 1, total + sizes[row, j], squares + sizes[row, j] ** 2
-                if count == 0 or 0 <= passing <= count:
-                    break
-                room = (l1[g] * total) ** 2 - (count * l1[g] ** 2 - weights[g] ** 2) * squares
-                if room < 0:
-                    level, passing = total / (count * l1[g]), count
-                else:
-                    level, passing = squares / (l1[g] * total + np.sqrt(room)), count
-                if l1[g] == 0:
-                    break
-            out[row, g] = level
+def entry_levels(
+    order: Ints, edges: Ints, weights: Floats, l1: Floats, scale: Floats, values: Floats
+) -> None:
+    """Overwrite each row of gradients with the levels at which the columns' groups enter.
+
+    Group g is the columns `order[edges[g] : edges[g + 1]]`.
+    """
+    sizes = np.empty(len(order))
+    for row in values:
+        for g in range(len(edges) - 1):
+            first, length = edges[g], edges[g + 1] - edges[g]
+            for k in range(length):
+                sizes[k] = abs(row[order[first + k]]) / scale[order[first + k]]
+            level = _entry_level(sizes, length, weights[g], l1[g])
+            for k in range(length):
+                row[order[first + k]] = level

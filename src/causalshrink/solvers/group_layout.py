@@ -17,8 +17,8 @@ class Layout:
 
     def __init__(self, regression: Regression) -> None:
         self.regression, self.columns = regression, regression.columns
-        self._index: Ints = np.arange(0)
-        self._rows = np.empty((0, padded(self.columns.n)))
+        self._places = np.full(self.columns.p, -1)
+        self._rows: Floats = np.zeros((1, padded(self.columns.n)))
 
     def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats]:
         """The scaled columns, the state at zero, and left'left for a sparse design's implicit factor.
@@ -42,14 +42,14 @@ class Layout:
 
     def _dense(self, index: Ints, scale: Floats, dtype: type) -> Floats:
         """One row a column. Those of the last working set are not read from the design again."""
-        rows: Floats = np.zeros((len(index), padded(self.columns.n)), dtype)
-        new = np.ones(len(index), dtype=bool)
-        if self._rows.dtype == dtype:
-            _, here, there = np.intersect1d(index, self._index, assume_unique=True, return_indices=True)
-            rows[here], new[here] = self._rows[there], False
-        rows[new, : self.columns.n] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
-        self._index, self._rows = index, rows
-        return rows
+        n, places = self.columns.n, self._places[index]
+        if self._rows.dtype != dtype:
+            self._rows, places[:] = np.zeros((1, padded(n)), dtype), -1
+        # A new column first takes a copy of the last row, and with it the zeros of the padding.
+        self._rows, new = self._rows.take(places, axis=0), places < 0
+        self._rows[new, :n] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
+        self._places[:], self._places[index] = -1, np.arange(len(index))
+        return self._rows
 
     def _sparse(
         self, values: Matrix, left: Floats, right: Floats, scale: Floats
