@@ -39,7 +39,9 @@ def violation(X, y, path, l1_ratio=1.0, weights=None):
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.3, 0.0])
 @pytest.mark.parametrize(
-    "design", [{}, {"n": 60, "p": 300}, {"correlation": 0.99, "p": 40}, {"strength": 1e6}], ids=str
+    "design",
+    [{}, {"n": 60, "p": 300}, {"correlation": 0.99, "p": 40}, {"strength": 1e6}, {"n": 9000, "p": 50}],
+    ids=str,
 )
 def test_paths_meet_the_optimality_conditions(design, l1_ratio):
     X, y = draw(**design)
@@ -59,6 +61,33 @@ def test_sparse_paths_meet_the_optimality_conditions(n, p):
     path = cs.logistic_path(X, y, sample_weight=weights)
     assert violation(X, y, path, weights=weights) < 1e-3
     assert violation(X, y, cs.logistic_path(X, y, path.penalties[40], l1_ratio=0.5), 0.5) < 1e-7
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
+def test_paths_survive_what_single_precision_cannot_hold(l1_ratio):
+    X, y = draw()
+    X = np.column_stack([X, X[:, 0], X[:, 1] + 1e-9 * X[:, 2]])
+    weights, units = np.where(np.arange(200) % 7, 1.0, 1e-100), np.geomspace(1e-50, 1e50, 14)
+    path = cs.logistic_path(X * units, y, l1_ratio=l1_ratio, sample_weight=weights)
+    assert violation(X * units, y, path, l1_ratio, weights) < 1e-3
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+def test_rare_classes_with_uneven_weights_are_solved_far_down_the_path(l1_ratio):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, weights = rng.normal(size=(40, 3)), np.exp(2 * rng.normal(size=40))
+        y = X.sum(axis=1) > np.quantile(X.sum(axis=1), 0.9)
+        path = cs.logistic_path(X, y, [1.0, 0.001], l1_ratio=l1_ratio, sample_weight=weights)
+        assert violation(X, y, path, l1_ratio, weights) < 1e-6
+
+
+def test_a_ridge_path_keeps_short_columns_beside_long_ones():
+    X, y = draw()
+    X *= np.geomspace(1e-8, 1e8, 12)
+    path = cs.logistic_path(X, y, l1_ratio=0, standardize=False)
+    exact = cs.logistic_path(X, y, path.penalties[99], l1_ratio=0, standardize=False)
+    assert_close(path.coefs[99] * X.std(axis=0), exact.coefs[0] * X.std(axis=0), 1e-2)
 
 
 def test_sparse_equals_dense_and_units_do_not_matter():

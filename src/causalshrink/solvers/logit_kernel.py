@@ -151,7 +151,8 @@ def settle(
             for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
                 residual[rows[k]] -= step * values[k] * variance[rows[k]]
         point[-1] += constant
-        if settled:
+        # Only the constant can have taken a long step, and the quadratic model is no guide to one.
+        if settled and abs(constant) < 0.01:
             return sweeps
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])

@@ -52,10 +52,11 @@ class LogitSweeps:
     def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
         """Overwrite each level's start with a near solution until one is slow to settle; returns how many."""
         guesses = np.column_stack([starts * self._norms, intercepts - starts @ self._centres])
-        points, done, credit = np.empty_like(guesses), 0, 3 * self._patience
+        points, done, credit, measured = np.empty_like(guesses), 0, 3 * self._patience, np.inf
         for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
             checkpoint()
-            task = level, tolerance, credit, done % 5 == 0, carried(guesses, points, done)
+            measured = level if level < 0.8 * measured else measured
+            task = level, tolerance, credit, level == measured, carried(guesses, points, done)
             credit -= logit_kernel.settle(self._storage, self._obs, self._cols, *task)
             if credit < 0:
                 break
