@@ -83,18 +83,14 @@ def follow_from(problem: Problem, start: Floats, levels: Floats, tolerances: Flo
     """The coefficients at decreasing levels, of which the first is near enough to `start`."""
     coefs, always = np.zeros((len(levels), len(start))), np.isinf(problem.first_entry)
     coefs[:1] = start
-    expected, required, everything = (
-        problem.first_entry,
-        always | (start != 0),
-        np.count_nonzero(problem.usable),
-    )
+    expected, required = problem.first_entry, always | (start != 0)
     # Levels before `done` are solved, and those from there to `reached` have had a failed attempt.
     done = reached = 0
 
     def next_batch() -> slice:
         return slice(done, max(done + problem.together(levels[done:]), reached))
 
-    while done < len(levels) and everything:
+    while done < len(levels) and problem.usable.any():
         checkpoint()
         batch = next_batch()
         index = np.flatnonzero(problem.working_set(expected, levels[batch], required))
@@ -104,22 +100,28 @@ def follow_from(problem: Problem, start: Floats, levels: Floats, tolerances: Flo
         batch = slice(done, done + len(solved))
         coefs[batch, index] = solved
         done = reached = batch.stop
-        if len(index) == everything:
+        if len(index) == np.count_nonzero(problem.usable):
             required = problem.usable
             continue
-        entry, limits = problem.entry_levels(), levels[batch] * (1 + tolerances[batch] + 1e-10)
-        violated = entry > limits[:, None]
-        violated[:, index] = False
-        required, failed = always.copy(), np.flatnonzero(violated.any(axis=1))
-        required[index] |= solved[failed[0] if len(failed) else -1 :].any(axis=0)
-        if len(failed):
-            done = batch.start + int(failed[0])
-            # While no level is accepted the set only grows, so the search must end.
-            required[index] |= done == batch.start
-            required = likely(np.where(violated[failed[0]], entry[failed[0]], 0.0), 0.0, required, len(index))
+        entry = problem.entry_levels()
+        accepted, required = _verdict(entry, levels[batch] * (1 + tolerances[batch] + 1e-10), index, solved)
+        done, required = batch.start + accepted, required | always
         if done < len(levels):
             expected = _extrapolated(entry, levels[batch], levels[next_batch()][-1])
     return coefs
+
+
+def _verdict(entry: Floats, limits: Floats, index: Ints, solved: Floats) -> tuple[int, Mask]:
+    """How many of a batch's solutions hold on every column, and what the next working set must include."""
+    violated, required = entry > limits[:, None], np.zeros(entry.shape[1], dtype=bool)
+    violated[:, index] = False
+    accepted = int(np.argmax(np.append(violated.any(axis=1), True)))
+    if accepted == len(solved):
+        required[index] = solved[-1] != 0
+        return accepted, required
+    # While no level is accepted the set only grows, so the search must end.
+    required[index] = solved[accepted:].any(axis=0) if accepted else True
+    return accepted, likely(np.where(violated[accepted], entry[accepted], 0.0), 0.0, required, len(index))
 
 
 def padded(n: int) -> int:
