@@ -8,13 +8,14 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from benchmarks.speed.race import Timed
+from benchmarks.speed.race import Timed, best_time, stopped_after
 
 _PATIENCE = 45
 
@@ -27,7 +28,7 @@ x <- if (exists("indptr")) sparseMatrix(i = indices, p = indptr, x = values, dim
 times <- c()
 while (length(times) < 2 || (sum(times) < 1.5 && length(times) < 30)) {{
   start <- Sys.time(); fit <- {call}; times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
-  if (times[1] > 3) break
+  if (times[1] > 1.5) break
 }}
 writeBin(c(min(times), as.numeric({output})), "output")
 """
@@ -44,9 +45,18 @@ else:
 times = []
 while len(times) < 2 or (sum(times) < 1.5 and len(times) < 30):
     start = time.perf_counter(); fit = {call}; times.append(time.perf_counter() - start)
-    if times[0] > 3: break
+    if times[0] > 1.5: break
 np.append(min(times), np.ravel({output})).tofile("output")
 """
+
+
+def once_compiled(warm_up, call, patience=4) -> Timed:
+    """Time a peer in this process after `warm_up` has made it compile. It is stopped after a few seconds."""
+    warm_up()
+    with stopped_after(patience):
+        start, output = time.perf_counter(), call()
+        first = Timed(time.perf_counter() - start, output)
+    return first if first.seconds > 0.5 else best_time(call, budget=0.5)
 
 
 def glmnet(call: str, output: str, x, **vectors) -> Timed:

@@ -6,6 +6,7 @@ import numpy as np
 
 import causalshrink as cs
 from benchmarks.speed.designs import dense
+from benchmarks.speed.external import once_compiled
 from benchmarks.speed.race import Field, Race
 
 
@@ -37,7 +38,8 @@ def scad(n, p):
         from skglm.utils.jit_compilation import compiled_clone
 
         datafit, penalty = compiled_clone(Quadratic()), compiled_clone(SCAD(1.0, 3.7))
-        return AndersonCD(fit_intercept=False).path(x, y, datafit, penalty, levels / (2 * n))[1].T
+        path = partial(AndersonCD(fit_intercept=False).path, x, y, datafit, penalty)
+        return once_compiled(lambda: path(levels[:10] / (2 * n)), lambda: path(levels / (2 * n))[1].T)
 
     entrants = {"ours": lambda: cs.SCAD().path(x, y, levels).coefs, "skglm": skglm}
     return Field(entrants, lambda coefs: f"{np.count_nonzero(coefs[-1])} columns at the end")
@@ -50,7 +52,10 @@ def square_root(n, p):
     def skglm():
         from skglm.experimental import SqrtLasso
 
-        return SqrtLasso(level / np.sqrt(n), fit_intercept=False).fit(x, y).coef_
+        def fit():
+            return SqrtLasso(level / np.sqrt(n), fit_intercept=False).fit(x, y).coef_
+
+        return once_compiled(fit, fit)
 
     entrants = {"ours": lambda: cs.SqrtLasso(level).fit(x, y).coef_, "skglm": skglm}
     return Field(entrants, lambda coefs: f"{np.count_nonzero(coefs)} selected")

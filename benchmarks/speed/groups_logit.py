@@ -25,17 +25,18 @@ def violation(x, residuals, levels, coefs, l1_ratio, size):
     return f"{worst:.0e}" + (f", {len(coefs)} penalties" if len(coefs) < len(levels) else "")
 
 
-def warm_path(model, scaled, y, alphas):
-    """A skglm estimator at each penalty, on data that are scaled already. Intercepts come first."""
-    rows = []
-    for alpha in alphas:
+def warm_path(model, scaled, y, alphas, unscale):
+    """A skglm estimator at each penalty, on data that are scaled already. `unscale` sees intercepts first."""
+
+    def fit(alpha):
         getattr(model, "penalty", model).alpha = alpha
         model.fit(scaled, y)
-        rows.append(np.append(model.intercept_, model.coef_))
-    return np.array(rows)
+        return np.append(model.intercept_, model.coef_)
+
+    return external.once_compiled(lambda: fit(alphas[2]), lambda: unscale(np.array([*map(fit, alphas)])))
 
 
-def group_field(make, l1_ratio, peers):
+def group_field(make, l1_ratio):
     x, y = make()
     p, (scaled, sd) = x.shape[1], standardised(x)
     ours = partial(cs.sparse_group_lasso_path, x, y, groups=np.arange(p) // SIZE, l1_ratio=l1_ratio)
@@ -46,17 +47,16 @@ def group_field(make, l1_ratio, peers):
         from skglm import GeneralizedLinearEstimator, GroupLasso, datafits, penalties, solvers
         from skglm.utils.data import grp_converter
 
-        if not l1_ratio:
-            return (
-                warm_path(GroupLasso(SIZE, weights=weights, warm_start=True), scaled, y, alphas)[:, 1:] / sd
+        if l1_ratio:
+            members, edges = grp_converter(SIZE, p)
+            model = GeneralizedLinearEstimator(
+                datafits.QuadraticGroup(edges, members),
+                penalties.WeightedL1GroupL2(1.0, weights, np.full(p, l1_ratio), edges, members),
+                solvers.GroupBCD(ws_strategy="fixpoint", warm_start=True),
             )
-        members, edges = grp_converter(SIZE, p)
-        model = GeneralizedLinearEstimator(
-            datafits.QuadraticGroup(edges, members),
-            penalties.WeightedL1GroupL2(1.0, weights, np.full(p, l1_ratio), edges, members),
-            solvers.GroupBCD(ws_strategy="fixpoint", warm_start=True),
-        )
-        return warm_path(model, scaled, y - y.mean(), alphas)[:, 1:] / sd
+        else:
+            model = GroupLasso(SIZE, weights=weights, warm_start=True)
+        return warm_path(model, scaled, y - y.mean(), alphas, lambda fits: fits[:, 1:] / sd)
 
     def remark(output):
         coefs = np.reshape(output, (-1, p))
@@ -68,12 +68,19 @@ def group_field(make, l1_ratio, peers):
         "adelie": external.grpnet(x, model, "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd),
         "skglm": skglm,
     }
-    return Field({name: entrants[name] for name in ["ours", *peers]}, remark)
+    if l1_ratio:
+        del entrants["adelie"]  # It has no sparse group lasso.
+    return Field(entrants, remark)
 
 
-def binomial_field(make, peers):
+def classes(make):
     x, response = make()
-    y, (scaled, sd) = (response > np.median(response)) * 1.0, standardised(x)
+    return x, (response > np.median(response)) * 1.0
+
+
+def binomial_field(make):
+    x, y = classes(make)
+    scaled, sd = standardised(x)
     levels, means = cs.logistic_path(x, y).penalties, np.asarray(x.mean(axis=0)).ravel()
     alphas = levels / (2 * len(y))
 
@@ -81,12 +88,15 @@ def binomial_field(make, peers):
         path = cs.logistic_path(x, y)
         return np.column_stack([path.intercepts, path.coefs])
 
+    def unscale(fits):
+        fits[:, 1:] /= sd
+        fits[:, 0] -= 0 if sparse.issparse(x) else fits[:, 1:] @ means
+        return fits
+
     def skglm():
         from skglm import SparseLogisticRegression
 
-        fits = warm_path(SparseLogisticRegression(warm_start=True), scaled, y, alphas) / np.append(1, sd)
-        fits[:, 0] -= 0 if sparse.issparse(x) else fits[:, 1:] @ means
-        return fits
+        return warm_path(SparseLogisticRegression(warm_start=True), scaled, y, alphas, unscale)
 
     def remark(output):
         fits = np.reshape(output, (-1, x.shape[1] + 1))
@@ -101,31 +111,32 @@ def binomial_field(make, peers):
         "adelie": external.grpnet(x, "ad.glm.binomial(y)", output, y=y, alphas=alphas, sd=sd, means=means),
         "skglm": skglm,
     }
-    return Field({name: entrants[name] for name in ["ours", *peers]}, remark)
+    return Field(entrants, remark)
+
+
+def binomial_folds_field(make):
+    x, y = classes(make)
+    levels, folds = cs.logistic_path(x, y).penalties, np.arange(len(y)) % 10
+    alphas, model = levels / (2 * len(y)), cs.LogisticLasso(cs.CrossValidation(folds, grid=levels))
+    call = 'cv.glmnet(x, y, family = "binomial", lambda = alphas, foldid = folds)'
+    entrants = {
+        "ours": lambda: model.fit(x, y).penalty_ / (2 * len(y)),
+        "glmnet": partial(external.glmnet, call, "fit$lambda.min", x, y=y, alphas=alphas, folds=folds + 1),
+    }
+    return Field(entrants, lambda alpha: f"picks no. {np.argmin(abs(alphas - alpha)) + 1}")
 
 
 SHAPES = {"500 × 100": SMALL, "20,000 × 800": TALL, "500 × 20,000": WIDE, "sparse 50,000 × 5,000": SPARSE}
+DENSE = {name: make for name, make in SHAPES.items() if make is not SPARSE}
+FOLDED = {"500 × 100": SMALL, "200 × 2,000": partial(designs.dense, 200, 2000)}
 
-# adelie has no sparse group lasso, and glmnet no groups. skglm runs where it takes under a minute.
 RACES = [
-    *(
-        Race(
-            f"Group lasso path, {name}",
-            partial(group_field, make, 0.0, ["adelie", "skglm"][: 1 + (make is SMALL)]),
-            1,
-        )
-        for name, make in SHAPES.items()
-    ),
-    *(
-        Race(f"Sparse group lasso path, {name}", partial(group_field, SHAPES[name], 0.5, ["skglm"]), 1)
-        for name in ("500 × 100",)
-    ),
-    *(
-        Race(
-            f"Binomial path, {name}",
-            partial(binomial_field, make, ["glmnet", "adelie", "skglm"][: 2 + (make is SMALL)]),
-            1,
-        )
-        for name, make in SHAPES.items()
-    ),
+    Race(f"{work}, {name}", partial(field, make), 1)
+    for work, field, shapes in [
+        ("Group lasso path", partial(group_field, l1_ratio=0.0), SHAPES),
+        ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
+        ("Binomial path", binomial_field, SHAPES),
+        ("10-fold logit lasso", binomial_folds_field, FOLDED),
+    ]
+    for name, make in shapes.items()
 ]
