@@ -11,7 +11,6 @@ from scipy import sparse
 
 import causalshrink as cs
 
-ROOM = 300_000_000
 rng = np.random.default_rng(0)
 
 
@@ -50,6 +49,12 @@ def instrumented(estimator, n, p, **options):
 
 def fitted(model, n, p):
     return model.fit(thin(n, p), rng.normal(size=n))
+
+
+def almost_absorbed():
+    groups = np.arange(60_000) % 600
+    dummies = sparse.eye_array(600, format="csr")[groups]
+    return cs.double_selection(**roles(60_000), controls=dummies + 1e-6 * thin(60_000, 600), absorb=groups)
 
 
 GRID = np.arange(1, 9001)
@@ -94,10 +99,26 @@ CASES = {
 }
 
 
-def refusal(call):
+# These places are reached only after work that grows with the cap, so theirs is lower, in megabytes.
+TIGHT = {
+    "The Gram matrix of 3,600 rows": (
+        190,
+        lambda: cs.Ridge("loo").fit(rng.random((3600, 3700)), GRID[:3600]),
+    ),
+    "The scores of 300 columns": (
+        150,
+        lambda: instrumented(cs.tsls, 80_000, 300, cluster=np.arange(80_000) * 9 // 10),
+    ),
+    "almost explain": (150, almost_absorbed),
+}
+
+
+def refusal(megabytes, call):
     """The message of the error that a call raises when the process has little room to grow."""
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (mapped + ROOM, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    resource.setrlimit(
+        resource.RLIMIT_AS, (mapped + megabytes * 10**6, resource.getrlimit(resource.RLIMIT_AS)[1])
+    )
     try:
         call()
     except cs.InputError as error:
@@ -109,4 +130,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     # Libraries map much memory when they are first used.
     fitted(cs.Lasso(), 50, 3), small_fit()
-    print(json.dumps({words: refusal(call) for words, call in CASES.items()}))
+    cases = TIGHT | {words: (300, call) for words, call in CASES.items()}
+    print(json.dumps({words: refusal(*case) for words, case in cases.items()}))

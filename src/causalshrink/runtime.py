@@ -146,15 +146,21 @@ class _OutOfMemoryError(InputError, MemoryError):
 
 
 @contextmanager
-def fitting() -> Iterator[list[str]]:
-    """The setting of every fit. It gives the list in which the fit's warnings are recorded."""
+def within_memory() -> Iterator[None]:
+    """Turn a failed allocation into our own error."""
     try:
-        with recording() as messages, serial_lapack:
-            yield messages
+        yield
     except MemoryError as error:
         raise _OutOfMemoryError(
             f"The fit ran out of memory ({error}). Use fewer rows or columns, or allow the process more."
         ) from error
+
+
+@contextmanager
+def fitting() -> Iterator[list[str]]:
+    """The setting of an estimator's or predictor's fit. It gives the list of the fit's warnings."""
+    with within_memory(), recording() as messages, serial_lapack:
+        yield messages
 
 
 def thread_count() -> int:

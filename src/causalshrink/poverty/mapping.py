@@ -28,7 +28,7 @@ from causalshrink.poverty.model import Model, Survey, fit
 from causalshrink.poverty.simulation import Area, bootstrap, ell, empirical_best
 from causalshrink.poverty.specification import Specification, content_order, specify
 from causalshrink.results.poverty import COLUMNS, PovertyMap
-from causalshrink.runtime import check_size, in_threads, progress, serial_blas
+from causalshrink.runtime import check_size, in_threads, progress, serial_blas, within_memory
 from causalshrink.tuning.names import Penalty, as_rule
 
 _METHODS = {"eb": ("census empirical best", empirical_best), "ell": ("ELL", ell)}
@@ -46,6 +46,7 @@ _ELL_WARNING = (
 _UNCLUSTERED_NOTE = "The census lacks the clusters, so their effects are taken to average out in each area."
 
 
+@within_memory()
 def poverty_map(
     survey: Any,
     census: Any,

@@ -24,7 +24,7 @@ from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
 from causalshrink.predict.recipe import Recipe
 from causalshrink.results.summary import Summary, layout, number, sample_facts
-from causalshrink.runtime import fitting
+from causalshrink.runtime import fitting, within_memory
 from causalshrink.sample.sample import Sample
 from causalshrink.solvers.family import Family
 from causalshrink.tuning.crossval import CrossValidation
@@ -101,7 +101,7 @@ class Predictor(BaseEstimator, ABC):
         fresh = copy.copy(self)
         with fitting() as messages:
             fresh._fit_rows(*fresh._read(X, _flattened(y), sample_weight, cluster))
-        vars(self).update(vars(fresh))
+        self.__dict__.update(vars(fresh))
         self.warnings_ = tuple(messages)
         return self
 
@@ -151,6 +151,7 @@ class Predictor(BaseEstimator, ABC):
             index = self._index(X)
         return read_scored(X, index, y, weights, fewest)
 
+    @within_memory()
     def path(self, X: Any, y: Variable = None, penalties: Any = None, sample_weight: Variable = None) -> Path:
         """This model's coefficients at each of several penalties, by default on its own grid."""
         sample, recipe = copy.copy(self)._read(X, y, sample_weight, None)

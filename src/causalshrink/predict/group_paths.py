@@ -9,6 +9,7 @@ from causalshrink.errors import check_number
 from causalshrink.predict.inputs import read_training
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem
+from causalshrink.runtime import within_memory
 from causalshrink.sample.groups import read_groups
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.group import GroupFamily, HierarchicalGroups
@@ -31,6 +32,7 @@ def group_family(
     return HierarchicalGroups(hierarchy=parents, **fields) if parents else GroupFamily(**fields)
 
 
+@within_memory()
 def sparse_group_lasso_path(
     X: Any,
     y: Variable = None,

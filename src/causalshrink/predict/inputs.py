@@ -82,7 +82,7 @@ def read_scored(
                 )
         rows, _, kept = usable_rows(sources, common_rows(sources)[0], fewest)
         outcome = _one_column(sources["outcome"].block(rows, all_levels=True))
-    return outcome, index if rows is None else index[rows], kept and kept.values[:, 0]
+    return outcome, index if rows is None else index[rows], None if kept is None else kept.values[:, 0]
 
 
 def _names_in(value: Variable) -> list[str]:

@@ -14,7 +14,7 @@ from causalshrink.predict.inputs import read_training
 from causalshrink.predict.labels import read_classes
 from causalshrink.predict.problem import Problem, penalty_factors
 from causalshrink.predict.recipe import Recipe
-from causalshrink.runtime import check_size, serial_lapack
+from causalshrink.runtime import check_size, serial_lapack, within_memory
 from causalshrink.sample.sources import Block
 from causalshrink.solvers.family import ElasticNetFamily, Family
 from causalshrink.solvers.group import GroupFamily
@@ -103,6 +103,7 @@ def _path(problem: Problem, recipe: Recipe, levels: Floats, coefs: Floats, means
     )
 
 
+@within_memory()
 def elastic_net_path(
     X: Any,
     y: Variable = None,
@@ -149,6 +150,7 @@ def ridge_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any
     return elastic_net_path(X, y, penalties, l1_ratio=0.0, **options)
 
 
+@within_memory()
 def logistic_path(
     X: Any,
     y: Variable = None,
@@ -171,6 +173,7 @@ def logistic_path(
     return trace(family, Problem.of(sample), recipe, penalties)
 
 
+@within_memory()
 def lars_path(
     X: Any,
     y: Variable = None,

@@ -57,7 +57,7 @@ def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
 
 def warn_of_unused(labels: Mapping[str, str], blocks: list[Block], others: Iterable[str] = ()) -> None:
     """Warn of labels for names that no result has. One dict may serve many tables, so this is no error."""
-    known = {*others, *(name for block in blocks for name in (block.panel, block.row))}
+    known: set[object] = {*others, *(name for block in blocks for name in (block.panel, block.row))}
     for key, model in (pair for block in blocks for pair in block.models.items()):
         known |= {*key, model.method, model.outcome, model.weights, *model.absorbed, *model.coefficients}
     names = {name for name in known if isinstance(name, str)} | {*_spellings(blocks).values()}
