@@ -30,9 +30,11 @@ class GroupFamily(Family):
     l1_ratio: float = 0.0
     tolerance: float = lasso.PATH_TOLERANCE
 
+    def _penalty_scale(self, columns: Columns) -> Floats:
+        return self.scale(columns) * (1 if self.factors is None else self.factors)
+
     def _problem(self, regression: Regression) -> GroupProblem:
-        scale = self.scale(regression.columns) * (1 if self.factors is None else self.factors)
-        return GroupProblem(regression, self.groups, scale, self.l1_ratio)
+        return GroupProblem(regression, self.groups, self._penalty_scale(regression.columns), self.l1_ratio)
 
     def grid(self, regression: Regression) -> Floats:
         top = screening.largest_level(self._problem(regression)) or 1.0
@@ -58,7 +60,7 @@ class GroupFamily(Family):
 
     def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
         """The divergence of the fit. Groups shrink towards their own direction, so it is below the count."""
-        scale = self.scale(columns) * (1 if self.factors is None else self.factors)
+        scale = self._penalty_scale(columns)
         weights, df = (1 - self.l1_ratio) * np.sqrt(np.bincount(self.groups)) / 2, np.zeros(len(levels))
         for k in np.flatnonzero(coefs.any(axis=1)):
             used = np.flatnonzero(coefs[k])
@@ -99,10 +101,11 @@ class GroupProblem(screening.Problem):
         return (np.bincount(self.groups, chosen)[self.groups] > 0) & self.usable
 
     def entry_levels(self) -> Floats:
-        return self._entry(self.regression.gradients(*self._last))
+        # Many small violations add up in a sparse group, so one that is out is allowed no tolerance.
+        return self._entry(self.regression.gradients(*self._last), 1 + self._tolerance)
 
-    def _entry(self, gradients: Floats) -> Floats:
-        entry = np.array(gradients, order="C")
+    def _entry(self, gradients: Floats, factor: float = 1.0) -> Floats:
+        entry = np.multiply(gradients, factor, order="C")
         group_kernel.entry_levels(self._order, self._edges, self.weights, self.l1, self.scale, entry)
         entry[:, ~self.usable], entry[:, self._free] = 0.0, np.inf
         return entry
@@ -117,6 +120,7 @@ class GroupProblem(screening.Problem):
         guesses, solved = starts.take(order, axis=1) * scale, np.empty(starts.shape)
         for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
             self._set.minimise(level, screening.carried(guesses, solved, k), tolerance)
+        self._tolerance = min(float(tolerances.min()), lasso.PATH_TOLERANCE)
         self._last = (solved / scale).take(np.argsort(order), axis=1), index
         return self._last[0]
 
@@ -137,11 +141,12 @@ class _WorkingSet:
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(storage, np.zeros_like(origin), self.edges, blocks, bounds)
-        groups = self.edges, blocks, bounds, self.weights, self.l1, np.ones(len(present), dtype=bool)
-        self._problem = storage, origin, implicit, groups, self.regression.yty**0.5
+        self._groups = self.edges, blocks, bounds, self.weights, self.l1, np.ones(len(present), dtype=bool)
+        self._problem = storage, origin, implicit, self._groups, self.regression.yty**0.5
         self._sweep_cost = storage[1].size / 2 + len(storage[4]) + 100 * len(index) + 1
-        # A call to the kernel lasts about as long as a Newton step, or as Ctrl-C can wait.
-        self._sweeps = max(int(min(_newton_cost(len(index)), 3e8) / self._sweep_cost), 20)
+        # A call to the kernel lasts about as long as a Newton step, or as Ctrl-C can wait. It ends sooner
+        # if momentum would otherwise pile up rounding error in the state.
+        self._sweeps = int(np.clip(min(_newton_cost(len(index)), 3e8) / self._sweep_cost, 20, 200))
 
     def minimise(self, level: float, u: Floats, tolerance: float) -> None:
         """Overwrite the start `u` with the solution at one level."""
@@ -151,16 +156,13 @@ class _WorkingSet:
             if group_kernel.descend(*self._problem, self._sweeps, level, tolerance, u):
                 return
             # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
-            spent, active = spent + self._sweeps * self._sweep_cost, np.count_nonzero(u)
+            spent, active = spent + self._sweeps * self._sweep_cost, int(np.count_nonzero(u))
             if 0 < active <= MAX_GRAM_COLUMNS and spent > _newton_cost(active):
                 u[:], spent = self._newton(level, u), 0.0
         raise lasso.not_converged(level, "group lasso")
 
     def _group_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.edges[:-1])
-
-    def _penalty(self, u: Floats) -> float:
-        return float(self.weights @ np.sqrt(self._group_sums(u * u)) + self.l1 @ self._group_sums(np.abs(u)))
 
     def _newton(self, level: float, u: Floats) -> Floats:
         """Damped Newton steps on the non-zero coefficients, for as long as each sends some to zero."""
@@ -191,11 +193,13 @@ class _WorkingSet:
             values[whole] = np.repeat(self._group_sums(values), self.sizes)[whole]
         kinked = (inward > 0) & np.repeat(self.weights + self.l1 > 0, self.sizes)
         room = np.divide(squares, inward, out=np.full(len(u), np.inf), where=kinked)
-        penalty = self._penalty(u)
+        penalty = group_kernel.penalty(self._groups, u)
         for length in [] if failed else np.unique(np.append(0.5 ** np.arange(40), min(room.min(), 1)))[::-1]:
             trial = np.where(room <= length, 0.0, u + length * direction)
             step = (trial - u)[active]
-            change = step @ (gram @ step / 2 - gradient) + level * (self._penalty(trial) - penalty)
+            change = step @ (gram @ step / 2 - gradient) + level * (
+                group_kernel.penalty(self._groups, trial) - penalty
+            )
             if change <= 1e-15 * level * penalty:
                 return trial
         return u

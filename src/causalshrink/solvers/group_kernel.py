@@ -165,8 +165,9 @@ def _sweep(
     return worst
 
 
-@_inner
-def _penalty(groups: Groups, u: Floats) -> float:
+@_kernel
+def penalty(groups: Groups, u: Floats) -> float:
+    """The penalty at a level of one."""
     (edges, _, _, weights, l1, _), total = groups, 0.0
     for g in range(len(weights)):
         squares = 0.0
@@ -231,7 +232,8 @@ def descend(
     for j in range(len(u)):
         if u[j] != 0:
             _move(storage, state, j, u[j])
-    streak, checking = 0, np.bool_(False)
+    # A literal False would make numba compile the sweep twice.
+    streak, checking = 0, sweeps < 0
     objective = worst = earlier = np.inf
     for _ in range(sweeps):
         found = _sweep(storage, groups, slack, level, u, state, scratch, checking)
@@ -241,7 +243,7 @@ def descend(
             earlier, worst = worst, found
         checking = not checking and found <= _CLOSE
         if not checking:
-            value = _loss(storage, origin, implicit, u, state) + level * _penalty(groups, u)
+            value = _loss(storage, origin, implicit, u, state) + level * penalty(groups, u)
             # Momentum would only disturb sweeps that converge quickly by themselves.
             streak, objective = streak + 1 if value < objective and worst > earlier / 3 else 0, value
             _push(u, last, streak / (streak + 2))

@@ -19,6 +19,9 @@ from causalshrink.solvers.regression import Columns, Regression, fitted
 
 _MAX_ROTATED_ROWS, _MAX_ROTATED_COLUMNS, _MAX_ROTATED_CELLS = 3000, 1000, 2e7
 
+Fits = tuple[Floats, Floats]
+"""The intercepts, for centred columns, and the coefficients, with one row a level."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LogitFamily(Family):
@@ -57,8 +60,8 @@ class LogitFamily(Family):
             return levels[:0]
         return levels[-1] * np.geomspace(1, 0.1, GRID_SIZE // 4 + 1)[1:]
 
-    def fits(self, regression: Regression, levels: Floats) -> tuple[Floats, Floats]:
-        """The intercepts, for centred columns, and the coefficients at decreasing levels."""
+    def fits(self, regression: Regression, levels: Floats) -> Fits:
+        """The fits at decreasing levels."""
         intercepts, coefs = self._penalised(regression, levels, 0.0 if self.post else self.tolerance)
         if self.post:
             supports, which = np.unique(coefs != 0, axis=0, return_inverse=True)
@@ -67,7 +70,7 @@ class LogitFamily(Family):
                 intercepts[which == k], coefs[which == k] = refit
         return intercepts, coefs
 
-    def _penalised(self, regression: Regression, levels: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    def _penalised(self, regression: Regression, levels: Floats, tolerance: float) -> Fits:
         columns = regression.columns
         if _one_class(regression):
             raise InputError(
@@ -100,7 +103,7 @@ class LogitFamily(Family):
         """The penalised coefficients, before any refit."""
         return self._penalised(regression, np.array([level]), 0.0)[1][0]
 
-    def deviance_and_df(self, regression: Regression, levels: Floats) -> tuple[Floats, Floats]:
+    def deviance_and_df(self, regression: Regression, levels: Floats) -> Fits:
         if self.l1_ratio != 1:
             raise InputError(
                 "An information criterion counts the selected columns, which is right for the logit lasso "
@@ -140,9 +143,7 @@ def _one_class(regression: Regression) -> bool:
     return regression.yty <= 1e-20 * regression.columns.mass
 
 
-def _wide_ridge(
-    regression: Regression, l2: Floats, levels: Floats, tolerance: float
-) -> tuple[Floats, Floats]:
+def _wide_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:
     """Ridge coefficients lie in the span of the rows, so rotate to at most n columns."""
     columns = regression.columns
     inverse = (columns.sq_norms > 0) / np.sqrt(l2)
@@ -160,9 +161,7 @@ def _worth_rotating(columns: Columns, l2: Floats) -> bool:
     return small and len(squares) > 1 and bool(squares.max() < 1e6 * squares.min())
 
 
-def _tall_ridge(
-    regression: Regression, l2: Floats, levels: Floats, tolerance: float
-) -> tuple[Floats, Floats]:
+def _tall_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:
     """A rotation leaves the penalty alone, and principal components are as easy as columns can be."""
     columns = regression.columns
     inverse = (columns.sq_norms > 0) / np.sqrt(l2)
@@ -173,9 +172,7 @@ def _tall_ridge(
     return intercepts, coefs @ rotation.T
 
 
-def _rotated_ridge(
-    regression: Regression, components: Floats, levels: Floats, tolerance: float
-) -> tuple[Floats, Floats]:
+def _rotated_ridge(regression: Regression, components: Floats, levels: Floats, tolerance: float) -> Fits:
     rotated = Regression(Columns(DenseDesign(components), regression.columns.root), regression.y)
     weights = lasso.Weights(np.zeros(components.shape[1]), np.ones(components.shape[1]))
     # Rotating back can gather several small violations in one column.

@@ -51,7 +51,7 @@ def _sparse_dot(storage: Storage, j: int, vector: Any) -> float:
         even += values[k] * vector[rows[k]]
         odd += values[k + one] * vector[rows[k + one]]
         k += one + one
-    return even + odd + (values[k] * vector[rows[k]] if k < stop else 0)
+    return float(even + odd + (values[k] * vector[rows[k]] if k < stop else 0))
 
 
 @_inner
