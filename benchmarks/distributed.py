@@ -31,6 +31,7 @@ COLUMNS = [f"x{j}" for j in range(200)]
 PARTITIONS, PARTITION_ROWS = 210, 15_000
 CUSTOMERS, PRODUCTS, CUSTOMERS_A_FILE = 2_000_000, 100_000, 100_100
 WORKER_GB = 0.8
+SPARSE_WORKER_GB = 1.5  # Sparse blocks stay in the workers' memory.
 
 
 def write_table(folder: Path, share: float) -> list[Path]:
@@ -108,10 +109,10 @@ def load_kernels() -> None:
     cs.double_selection(outcome=x[:, 0] + x[:, 2], treatment=x[:, 1], controls=x[:, 2:])
 
 
-def run(job, paths: list[Path], workers: int) -> Run:
+def run(job, paths: list[Path], workers: int, limit: float) -> Run:
     """One job on a new cluster. The client's figures include the scheduler, which shares its process."""
     warnings.simplefilter("ignore", cs.CausalShrinkWarning)
-    settings = {"threads_per_worker": 1, "memory_limit": WORKER_GB * 1e9, "dashboard_address": None}
+    settings = {"threads_per_worker": 1, "memory_limit": limit * 1e9, "dashboard_address": None}
     with LocalCluster(n_workers=workers, host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
         load_kernels()
         client.run(load_kernels)
@@ -149,16 +150,16 @@ NAMES = {
 PLAN = [(2, scan), (2, double_selection), (1, scan), (1, double_selection), (2, dense_att)]
 
 
-def race(title: str, paths: list[Path], plan: list) -> dict:
+def race(title: str, paths: list[Path], plan: list, limit: float) -> dict:
     """Run the jobs on the files, and print a row as each ends."""
     rows, runs = sum(pq.read_metadata(path).num_rows for path in paths), {}
-    print(f"\n{title}: {rows:,} rows, {gigabytes(paths):.1f} GB of Parquet, {WORKER_GB} GB a worker\n")
+    print(f"\n{title}: {rows:,} rows, {gigabytes(paths):.1f} GB of Parquet, {limit} GB a worker\n")
     print(
         "| Workers | Job | Seconds | Scans | CPU seconds: workers, client | Worker peak, GB "
         "| Client peak, GB | Client bytes a row | Estimate |\n|---|---|---|---|---|---|---|---|---|"
     )
     for count, job in plan:
-        runs[count, job] = each = in_new_process(run, job, paths, count)
+        runs[count, job] = each = in_new_process(run, job, paths, count, limit)
         scans = f"{each.seconds / runs[count, scan].seconds:.1f}" if (count, scan) in runs else ""
         print(
             f"| {count} | {NAMES[job]} | {each.seconds:.1f} | {scans} | {each.worker_cpu:.0f}, "
@@ -200,12 +201,12 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     table = write_table(options.folder, options.share)
-    runs = race(f"{len(COLUMNS)} dense controls", table, PLAN)
+    runs = race(f"{len(COLUMNS)} dense controls", table, PLAN, WORKER_GB)
     print("\n| Target | Measured | Verdict |\n|---|---|---|")
     for target, measured, met in verdicts(runs, gigabytes(table)):
         print(f"| {target} | {measured} | {'met' if met else 'MISSED'} |", flush=True)
     purchases = in_new_process(write_purchases, options.folder, options.share)
-    race(f"The gift card, with {PRODUCTS:,} sparse controls", purchases, [(2, sparse_att)])
+    race(f"The gift card, with {PRODUCTS:,} sparse controls", purchases, [(2, sparse_att)], SPARSE_WORKER_GB)
 
 
 if __name__ == "__main__":

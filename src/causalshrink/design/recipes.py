@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints
+from causalshrink.arrays import Ints
 from causalshrink.design.local import LocalDesign
 from causalshrink.design.tasks import Call
 
@@ -36,7 +36,7 @@ def packed_rows(index: Ints, rows: slice) -> tuple[Packed, int]:
     return Packed(_set_bits, np.packbits(chosen)), int(stop - start)
 
 
-def _set_bits(bits: Floats) -> Ints:
+def _set_bits(bits: Any) -> Ints:
     return np.flatnonzero(np.unpackbits(bits))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -36,7 +36,7 @@ class Survey:
     """
 
     size: int
-    missing: dict[str, Ints]
+    missing: Mapping[str, Ints]
     moments: tuple[Floats, Floats] | None = None
     checksums: list[int] = field(default_factory=list)
 

@@ -32,18 +32,18 @@ class FoldFit:
     def losses(self, regression: Regression) -> Floats:
         """The held-out rows' sum of squared residuals at each level."""
         columns = regression.columns
-        aligned = regression.y[self.test], columns.root[self.test]
-        return columns.design.rows(self.test).map_rows(self._losses, *aligned)
+        held_out, aligned = columns.design.rows(self.test), (regression.y[self.test], columns.root[self.test])
+        # A few levels a pass, because every block's task carries its own copy of their coefficients.
+        parts = (self.at(slice(k, k + _TOGETHER)) for k in range(0, len(self.coefs), _TOGETHER))
+        losses = (partial(_losses, part.coefs, part.intercepts) for part in parts)
+        return np.concatenate([held_out.map_rows(each, *aligned) for each in losses])
 
-    def _losses(self, block: Design, y: Floats, root: Floats) -> Floats:
-        losses = []
-        for start in range(0, len(self.coefs), _TOGETHER):
-            part = self.at(slice(start, start + _TOGETHER))
-            errors = block.matmul(-part.coefs.T)
-            errors += y[:, None]
-            errors -= np.outer(root, part.intercepts)
-            losses.append(column_dots(errors, errors))
-        return np.concatenate(losses)
+
+def _losses(coefs: Floats, intercepts: Floats, block: Design, y: Floats, root: Floats) -> Floats:
+    errors = block.matmul(-coefs.T)
+    errors += y[:, None]
+    errors -= np.outer(root, intercepts)
+    return column_dots(errors, errors)
 
 
 def out_of_fold_residuals(regression: Regression, fits: list[FoldFit]) -> Floats:

@@ -130,7 +130,7 @@ def _line(root: Floats, index: Floats, values: Floats) -> Floats:
     """The intercept and slope of weighted values on the index."""
     columns = root, root * index
     gram = [[first @ second for second in columns] for first in columns]
-    return np.linalg.lstsq(gram, [each @ values for each in columns])[0]
+    return np.linalg.lstsq(np.array(gram), np.array([each @ values for each in columns]))[0]
 
 
 def balance_table(arms: Arms, weights: Floats, imbalance: Floats) -> pd.DataFrame:
