@@ -215,3 +215,34 @@ def test_poverty_maps_ignore_units():
         return True
 
     each_seed(check)
+
+
+LABELS = [
+    lambda codes: codes.map(lambda k: ["A", " a", "a", "é$", "nan?", "[T.b]"][int(k)], na_action="ignore"),
+    lambda codes: codes.map(lambda k: [0, "b", 2.5, "d", -1, "f"][int(k)], na_action="ignore"),
+    lambda codes: pd.Categorical(codes, np.arange(9.0)[::-1], ordered=True),
+    lambda codes: codes.astype("Int64") + 2**60,
+    lambda codes: codes * 1e-12,
+    lambda codes: pd.to_datetime(codes, unit="D", utc=True),
+    lambda codes: pd.cut(codes, np.arange(-0.5, 6)),
+]
+
+
+def test_any_kind_of_label_acts_as_its_codes():
+    def check(rng, arguments):
+        n = len(arguments["outcome"])
+        codes = pd.Series(rng.integers(0, pick(rng, [2, 6]), n)).mask(rng.random(n) < pick(rng, [0, 0.1]))
+        plain = pd.DataFrame({"y": arguments["outcome"], "d": arguments["treatment"], "g": codes * 1.0})
+        odd = plain.assign(g=pick(rng, LABELS)(plain.g)).set_axis(rng.integers(0, 3, n))
+        role = pick(rng, [{"controls": "C(g)"}, {"absorb": "g"}, {"cluster": "g"}])
+        fit, other = (attempt(cs.ols, each, outcome="y", treatment="d", **role) for each in (odd, plain))
+        assert (fit is None) == (other is None)
+        if fit is None:
+            return False
+        np.testing.assert_allclose([fit.params, fit.bse], [other.params, other.bse], rtol=1e-5)
+        models = (attempt(cs.Ridge(1.0, formula="y ~ C(g) * d").fit, each) for each in (odd, plain))
+        found, expected = map(attempt, (model.predict for model in models), (odd, plain))
+        np.testing.assert_allclose(found, expected, atol=1e-6 * np.nanmax(np.abs(expected)))
+        return True
+
+    each_seed(check)
