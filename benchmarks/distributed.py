@@ -201,6 +201,8 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     table = write_table(options.folder, options.share)
+    for path in table:
+        path.read_bytes()  # Or the first job alone would wait for the disk.
     runs = race(f"{len(COLUMNS)} dense controls", table, PLAN, WORKER_GB)
     print("\n| Target | Measured | Verdict |\n|---|---|---|")
     for target, measured, met in verdicts(runs, gigabytes(table)):

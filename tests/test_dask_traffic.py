@@ -124,3 +124,9 @@ def test_ridge_on_more_columns_than_rows(convert):
     lazy = da.from_array(x, chunks=((40, 0, 50), -1)).map_blocks(convert)
     ours, expected = (cs.ridge_att(**roles, controls=each) for each in (lazy, x))
     assert_close(ours.comparison, expected.comparison, 1e-6)
+
+
+def test_sparse_blocks_that_dask_takes_to_be_dense(frame):
+    counts, roles = (frame[X[:6]] > 1).to_numpy() * 2, {"outcome": frame.y, "treatment": frame.d}
+    lazy = da.from_delayed(dask.delayed(sparse.coo_matrix)(counts), counts.shape, dtype=int)
+    assert_close(cs.ols(**roles, controls=lazy).bse, cs.ols(**roles, controls=counts).bse)

@@ -63,10 +63,13 @@ class ArraySource(_Surveyed):
         array = array[:, None] if array.ndim == 1 else array
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
         self.role, self.names = role, tuple(default_names(role, array.shape[1]))
-        blocks = list(array.to_delayed().ravel())
-        if not isinstance(array._meta, np.ndarray):
-            blocks = tasks.keep_on_workers(partial(partitions.sparse_block, role), blocks)
-        self.recipes = [Recipe((block,), partitions.array_design) for block in blocks]
+        blocks, store = array.to_delayed().ravel(), partial(partitions.stored_block, role)
+        if isinstance(array._meta, np.ndarray):
+            # Dask takes blocks to be dense unless it is told otherwise, so they may still be sparse.
+            self.recipes = [Recipe((block,), store).then(partitions.array_design) for block in blocks]
+        else:
+            kept = tasks.keep_on_workers(store, blocks)
+            self.recipes = [Recipe((block,), partitions.array_design) for block in kept]
         surveys = (recipe.then(partitions.survey_design, self.names, role) for recipe in self.recipes)
         self.accept(tasks.compute([survey.call() for survey in surveys]))
 
@@ -105,12 +108,16 @@ class FrameSource(_Surveyed):
             recipes.append(recipe if rows is None else recipe.then(method("take"), rows))
         return recipes
 
+    def _chosen(self, rows: Ints | None) -> tuple[list[Any], Ints]:
+        """The rows in each partition, or None where that is all of them, and how many they are."""
+        if rows is None:
+            return [None] * len(self.sizes), self.sizes
+        chosen, sizes = zip(*(packed_rows(rows, own) for own in block_slices(self.sizes)), strict=True)
+        whole = self.sizes == sizes
+        return [None if whole[k] else each for k, each in enumerate(chosen)], np.array(sizes)
+
     def block(self, rows: Ints | None, *, all_levels: bool) -> Block:
-        sizes = self.sizes.copy()
-        chosen: list[Any] = [None] * len(sizes)
-        for k, own in enumerate([] if rows is None else block_slices(self.sizes)):
-            bits, sizes[k] = packed_rows(rows, own)  # type: ignore[arg-type]
-            chosen[k] = None if sizes[k] == self.sizes[k] else bits
+        chosen, sizes = self._chosen(rows)
 
         def numeric(columns: Ints) -> list[Recipe]:
             names = [self.variables[j] for j in columns]

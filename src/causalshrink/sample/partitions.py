@@ -41,14 +41,16 @@ class Survey:
     checksums: list[int] = field(default_factory=list)
 
 
-def sparse_block(role: str, block: Any) -> Matrix:
-    """A SciPy or pydata/sparse block as a worker keeps it. Zeros and ones take 5 bytes an entry, not 12."""
+def stored_block(role: str, block: Any) -> Matrix:
+    """A NumPy, SciPy or pydata/sparse block as a worker keeps it. A sparse 0/1 matrix takes less room."""
+    if isinstance(block, np.ndarray):
+        return block
     matrix = sparse_matrix(block if sparse.issparse(block) else block.tocsr(), role)
     return matrix.astype(bool) if np.all(matrix.data == 1) else matrix
 
 
 def array_design(block: Any) -> DenseDesign | SparseDesign:
-    """The design of a dense block, or of what `sparse_block` returns."""
+    """The design of what `stored_block` returns."""
     if isinstance(block, np.ndarray):
         return DenseDesign(read_only(np.ma.filled(block.astype(float, copy=False), np.nan)))
     if block.dtype == bool:
