@@ -18,7 +18,7 @@ from causalshrink.runtime import kernel
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _kernel = kernel(**_OPTIONS)
 # These allocate nothing, and counting references to their arrays would cost as much as a small group.
-_inner = register_jitable(_nrt=False, **_OPTIONS)
+_inner = register_jitable(_nrt=False, forceinline=True, **_OPTIONS)
 
 # Every group is checked once a sweep's violations are within this factor of what is allowed.
 _CLOSE = 8.0
@@ -34,7 +34,7 @@ Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask]
 
 
 # Reassociation would turn this sum into vector gathers, which are slower than plain loads.
-@register_jitable(_nrt=False, fastmath=False)
+@register_jitable(_nrt=False, forceinline=True, fastmath=False)
 def _sparse_dot(rows: Any, values: Floats, first: int, stop: int, state: Floats) -> float:
     total = 0.0
     for entry in range(np.uint64(first), np.uint64(stop)):
@@ -47,9 +47,9 @@ def _gradient(storage: Storage, state: Floats, j: int) -> float:
     read, _, pointers, rows, values = storage
     if not read.shape[1]:
         return state[j]
-    dense = read.dtype.type(0)
-    for k in range(read.shape[1]):
-        dense += read[j, k] * state[k]
+    dense, column = read.dtype.type(0), read[j]
+    for k in range(len(column)):
+        dense += column[k] * state[k]
     return dense + _sparse_dot(rows, values, pointers[j], pointers[j + 1], state)
 
 
