@@ -58,6 +58,11 @@ def stopped_after(seconds: float):
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
+    except SystemError as error:
+        # numba reports an interruption in this way when it comes as a compiled function returns.
+        if signal.getitimer(signal.ITIMER_REAL)[0]:
+            raise
+        raise subprocess.TimeoutExpired("peer", seconds) from error
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
