@@ -81,6 +81,10 @@ def check_reports(rng, fit):
             assert drawn(cs.plot.confidence_set, fit, treatment=fit.names[0])
 
 
+def regressors(model):
+    return np.c_[model.exog.ndarray, model.endog.ndarray] if hasattr(model, "instruments") else model.exog
+
+
 def check_follow_ups(rng, fit):
     """What repeats the fit must reach the same estimate."""
     if fit.params.empty:
@@ -95,7 +99,9 @@ def check_follow_ups(rng, fit):
             attempt(fit.robust_pvalues, treatment=name),
         )
         assert curve.between(0, 1).all()
-        assert all((b in found) == (p > 0.05) for b, p in curve[::20].items() if abs(p - 0.05) > 1e-3)
+        # An exact fit shrinks the grid to one point, give or take rounding.
+        if np.ptp(curve.index) > 1e-12 * abs(curve.index[0]):
+            assert all((b in found) == (p > 0.05) for b, p in curve[::20].items() if abs(p - 0.05) > 1e-3)
     if not isinstance(fit, cs.RegressionResult) or fit.unbounded_sets():
         return
     choice = rng.integers(3)
@@ -109,7 +115,9 @@ def check_follow_ups(rng, fit):
             if isinstance(fit, cs.IVResult)
             else attempt(fit.to_statsmodels, name)
         )
-        assert other is None or other.params[name] == estimate
+        # The other library's arithmetic is accurate only if the raw columns are well conditioned.
+        if other is not None and np.linalg.cond(regressors(other.model)) < 1e7:
+            assert other.params[name] == estimate
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -131,7 +131,8 @@ class IVResult(RegressionResult):
         """The final stage as a linearmodels result, for its diagnostics such as `sargan` and `wu_hausman`.
 
         Absorbed effects are removed from every variable. The covariance is linearmodels' own:
-        classical, robust or clustered, as ours is.
+        classical, robust or clustered, as ours is. So is the arithmetic, which loses digits if the
+        columns differ vastly in scale or have means that dwarf their spread.
         """
         with recording(mute=True):
             return self._again().to_linearmodels()
