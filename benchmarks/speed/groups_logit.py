@@ -131,7 +131,7 @@ DENSE = {name: make for name, make in SHAPES.items() if make is not SPARSE}
 FOLDED = {"500 × 100": SMALL, "200 × 2,000": partial(designs.dense, 200, 2000)}
 
 RACES = [
-    Race(f"{work}, {name}", partial(field, make), 1)
+    Race(f"{work}, {name}", partial(field, make), 1, patience=25)
     for work, field, shapes in [
         ("Group lasso path", partial(group_field, l1_ratio=0.0), SHAPES),
         ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
