@@ -91,7 +91,7 @@ def test_many_collected_columns_are_announced_and_too_many_refused(frame):
     with pytest.raises(cs.InputError, match=r"110 columns to the client.*ridge_iv"):
         cs.ridge_iv(lazy, **roles, instruments=Z[:3], controls=X)
     for keep in (X, lazy[X], lazy[X].to_dask_array()):
-        with pytest.raises(cs.InputError, match=r"110 columns to the client.*keep= is always held"):
+        with pytest.warns(cs.CausalShrinkWarning, match=r"110 columns .* client.*keep= is always held"):
             cs.ols(lazy, **roles, keep=keep)
 
 

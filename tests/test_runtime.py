@@ -141,6 +141,22 @@ def test_workers_start_no_threads_of_their_own():
         assert set(runtime.in_threads(inside, range(4))) == {(1, 1)}
 
 
+def test_fits_in_threads_do_not_each_start_a_pool(monkeypatch):
+    monkeypatch.setattr(runtime, "thread_count", lambda: 2)
+    all_running = threading.Barrier(3, timeout=60)
+
+    def first_waits(item):
+        if item == 0:
+            all_running.wait()
+        return threading.get_ident()
+
+    def ran_in_own_thread(_):
+        return set(runtime.in_threads(first_waits, range(2))) == {threading.get_ident()}
+
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(pool.map(ran_in_own_thread, range(3))) == [False, True, True]
+
+
 def test_workers_are_limited_where_each_thread_has_its_own_limit(monkeypatch):
     class LikeMKL(threading.local):
         num_threads = 2

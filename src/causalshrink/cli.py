@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from causalshrink import __version__
-from causalshrink.errors import InputError, check_choice, import_extra
+from causalshrink.checks import check_choice
+from causalshrink.errors import InputError, import_extra
 
 
 def studies() -> dict[str, Path]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from causalshrink.errors import InputError, check_choice, import_extra
+from causalshrink.checks import check_choice
+from causalshrink.errors import InputError, import_extra
 
 _GITHUB = "https://raw.githubusercontent.com"
 _ARCHIVE = (

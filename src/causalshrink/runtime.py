@@ -20,6 +20,7 @@ Output = TypeVar("Output")
 # Asking the system takes longer than filling a matrix that is much smaller than this.
 _UNCHECKED_GB = 0.05
 _worker = threading.local()
+_pool_in_use = threading.Lock()
 
 
 def check_size(cells: float, what: str, remedy: str) -> None:
@@ -177,8 +178,16 @@ def checkpoint() -> None:
 def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
     """Map a function that releases the interpreter lock over items, each with single-threaded BLAS."""
     threads = min(thread_count(), len(items)) if len(items) > 1 else 1
-    if threads == 1:
+    # Fits that the user runs in threads of their own already fill the cores.
+    if threads == 1 or not _pool_in_use.acquire(blocking=False):
         return [function(item) for item in items]
+    try:
+        return _in_pool(function, items, threads)
+    finally:
+        _pool_in_use.release()
+
+
+def _in_pool(function: Callable[[Item], Output], items: Sequence[Item], threads: int) -> list[Output]:
     stop = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "stop", stop))
 

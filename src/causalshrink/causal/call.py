@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
-from causalshrink.errors import check_seed
+from causalshrink.checks import check_seed
 from causalshrink.results.estimate import Result
 from causalshrink.results.regression import RegressionResult
 from causalshrink.results.replay import Replay

@@ -10,8 +10,9 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.selection import select
+from causalshrink.checks import check_count
 from causalshrink.design.factor import Factor
-from causalshrink.errors import InputError, check_count
+from causalshrink.errors import InputError
 from causalshrink.inference.covariance import Covariance, covariance
 from causalshrink.inference.equation import Equation
 from causalshrink.sample.sample import Sample

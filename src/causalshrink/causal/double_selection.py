@@ -7,6 +7,7 @@ from causalshrink.causal.call import estimator
 from causalshrink.causal.selected_effects import selected_effects
 from causalshrink.causal.selection import Selection
 from causalshrink.causal.targets import Targets
+from causalshrink.checks import RandomState
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
 from causalshrink.inference.covariance import resolve_kind
@@ -31,7 +32,7 @@ def double_selection(
     vcov: str | None = None,
     penalty: Penalty | None = None,
     hierarchy: Any = False,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> RegressionResult:
     """Regress the outcome on the treatment and on the controls that predict either of them.
 

@@ -17,9 +17,9 @@ from causalshrink.causal.selection import Selection
 from causalshrink.causal.stage import result_fields
 from causalshrink.causal.targets import Targets
 from causalshrink.causal.workings import Workings
+from causalshrink.checks import RandomState, check_choice
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
-from causalshrink.errors import check_choice
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.regression import RegressionResult
@@ -46,7 +46,7 @@ def partialling_out(
     learner: Any = None,
     folds: Any = None,
     repeats: int = 1,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> RegressionResult:
     """Predict the outcome and the treatment from the controls, and regress residual on residual.
 

@@ -11,6 +11,7 @@ from causalshrink.causal.handover import statsmodels_result
 from causalshrink.causal.selection import select
 from causalshrink.causal.stage import equation_fields
 from causalshrink.causal.workings import Workings
+from causalshrink.checks import RandomState
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.results.regression import RegressionResult
 from causalshrink.sample.parents import read_hierarchy
@@ -37,7 +38,7 @@ def post_lasso(
     vcov: str | None = None,
     penalty: Penalty = "plugin",
     hierarchy: Any = False,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> RegressionResult:
     """Choose among the controls by lasso, then regress the outcome on those chosen.
 

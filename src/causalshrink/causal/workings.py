@@ -11,7 +11,8 @@ import numpy as np
 from causalshrink.arrays import Ints
 from causalshrink.causal.handover import final_model
 from causalshrink.causal.stage import equation_fields
-from causalshrink.errors import InputError, check_choice
+from causalshrink.checks import check_choice
+from causalshrink.errors import InputError
 from causalshrink.inference.equation import Equation
 from causalshrink.inference.wild import WildTest, wild_cluster_test
 from causalshrink.results.estimate import Result

@@ -41,7 +41,7 @@ def check_collected(columns: int, role: str | None = None) -> None:
     cause = (
         f"{role}= is always held there; put the columns in controls= instead." if role else _COLLECTING_STEPS
     )
-    if columns > MAX_COLLECTED_COLUMNS:
+    if columns > MAX_COLLECTED_COLUMNS and not role:
         raise InputError(
             f"This call is not supported with Dask data: it would bring {columns:,} columns to the client, "
             f"past the limit of {MAX_COLLECTED_COLUMNS}. {cause} If the data fit in memory, call .compute() "

@@ -96,7 +96,8 @@ def orthonormalised(columns: Floats) -> Floats:
     if (factor := _quick_triangle(columns)) is not None:
         return columns @ linalg.lapack.dtrtri(factor)[0]
     reflections = _householder(np.array(columns, order="F"))
-    return linalg.lapack.dgemqrt(*reflections, np.eye(*columns.shape, order="F"), overwrite_c=True)[0]
+    identity = np.eye(len(columns), columns.shape[1], order="F")
+    return linalg.lapack.dgemqrt(*reflections, identity, overwrite_c=True)[0]
 
 
 def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Floats, Ints]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalshrink.arrays import Floats
+from causalshrink.checks import check_choice
 from causalshrink.design.factor import Factor, coarsest
-from causalshrink.errors import IdentificationError, InferenceWarning, InputError, check_choice, warn
+from causalshrink.errors import IdentificationError, InferenceWarning, InputError, warn
 from causalshrink.inference.cluster_leverage import SATURATED, Scores, adjusted_cluster_scores
 from causalshrink.inference.equation import Equation
 

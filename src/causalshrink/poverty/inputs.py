@@ -117,9 +117,8 @@ def read_inputs(
 def _frame(argument: str, data: Any) -> pd.DataFrame:
     frame = as_frame(argument, data)
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(
-            f"The {argument} must be a pandas, polars or Arrow data frame, not {type(data).__name__}."
-        )
+        kind = "a Dask collection" if hasattr(data, "__dask_graph__") else type(data).__name__
+        raise InputError(f"The {argument} must be a pandas, polars or Arrow data frame, not {kind}.")
     return frame
 
 

@@ -9,19 +9,8 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats, Variable
-from causalshrink.errors import (
-    InferenceWarning,
-    InputError,
-    RandomState,
-    check_choice,
-    check_count,
-    check_number,
-    check_seed,
-    counted,
-    listing,
-    recording,
-    warn,
-)
+from causalshrink.checks import RandomState, check_choice, check_count, check_number, check_seed
+from causalshrink.errors import InferenceWarning, InputError, counted, listing, recording, warn
 from causalshrink.poverty.comparison import Comparison
 from causalshrink.poverty.inputs import Inputs, read_inputs
 from causalshrink.poverty.model import Model, Survey, fit

@@ -16,7 +16,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import RandomState, check_count, check_seed, recording
+from causalshrink.checks import RandomState, check_count, check_seed
+from causalshrink.errors import recording
 from causalshrink.predict.arguments import as_table, split_formula
 from causalshrink.predict.forecast import ForecastError
 from causalshrink.predict.inputs import read_scored, read_training

@@ -15,7 +15,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.errors import InputError, RandomState, check_choice, check_seed, counted
+from causalshrink.checks import RandomState, check_choice, check_seed
+from causalshrink.errors import InputError, counted
 from causalshrink.predict.arguments import as_table, check_formula
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.forecast import ForecastError

@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, RandomState, check_count, check_number, check_seed, check_vector
+from causalshrink.checks import RandomState, check_count, check_number, check_seed, check_vector
+from causalshrink.errors import InputError
 from causalshrink.predict.arguments import as_table
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.comparison import named_models

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from causalshrink.arrays import Variable
-from causalshrink.errors import check_number
+from causalshrink.checks import check_number
 from causalshrink.predict.inputs import read_training
 from causalshrink.predict.paths import Path, shape_options, trace
 from causalshrink.predict.problem import Problem

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from causalshrink.arrays import Floats
+from causalshrink.checks import check_choice
 from causalshrink.design.span import Span
-from causalshrink.errors import check_choice
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.mixing import Mixing
 from causalshrink.predict.paths import elastic_net_family

@@ -11,7 +11,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Variable
-from causalshrink.errors import TuningWarning, check_choice, check_number, warn
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import TuningWarning, warn
 from causalshrink.predict.arguments import as_table
 from causalshrink.predict.base import Predictor
 from causalshrink.predict.labels import code_labels, read_classes, read_labels

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.errors import InputError, check_choice
+from causalshrink.checks import check_choice
+from causalshrink.errors import InputError
 from causalshrink.predict.base import Predictor
 from causalshrink.predict.problem import Problem
 from causalshrink.solvers.family import Family

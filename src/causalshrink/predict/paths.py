@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats, Variable
-from causalshrink.errors import check_choice, check_number
+from causalshrink.checks import check_choice, check_number
 from causalshrink.predict.inputs import read_training
 from causalshrink.predict.labels import read_classes
 from causalshrink.predict.problem import Problem, penalty_factors

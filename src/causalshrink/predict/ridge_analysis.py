@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import special
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import IdentificationError, InputError, check_number, check_vector
+from causalshrink.checks import check_number, check_vector
+from causalshrink.errors import IdentificationError, InputError
 from causalshrink.predict.problem import Problem
 from causalshrink.runtime import check_size
 from causalshrink.solvers.ridge_family import RidgeFamily

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.errors import InputError, check_choice, check_number, check_seed
+from causalshrink.checks import check_choice, check_number, check_seed
+from causalshrink.errors import InputError
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.lasso import Selector, plugin_fit
 from causalshrink.predict.problem import Problem

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 
-from causalshrink.errors import InputError, check_count, check_number
+from causalshrink.checks import check_count, check_number
+from causalshrink.errors import InputError
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.report.markup import as_text
 

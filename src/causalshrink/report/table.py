@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import InputError, check_choice, check_count, check_number
+from causalshrink.checks import check_choice, check_count, check_number
+from causalshrink.errors import InputError
 from causalshrink.report import arrange, body, headers
 from causalshrink.report.arrange import Block
 from causalshrink.report.formats import frame, latex, text, web, word

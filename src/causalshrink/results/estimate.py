@@ -9,15 +9,8 @@ import pandas as pd
 from scipy import special
 
 from causalshrink.arrays import Floats, Mask
-from causalshrink.errors import (
-    IdentificationError,
-    RandomState,
-    check_choice,
-    check_count,
-    check_number,
-    check_seed,
-    listing,
-)
+from causalshrink.checks import RandomState, check_choice, check_count, check_number, check_seed
+from causalshrink.errors import IdentificationError, listing
 from causalshrink.inference.joint import WaldTest, multiplier_draws, pointwise_level, romano_wolf, wald
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.records import SampleInfo, Step

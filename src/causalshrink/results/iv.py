@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, check_choice, check_number, listing, recording
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import InputError, listing, recording
 from causalshrink.inference.inversion import RobustTest
 from causalshrink.inference.sets import ConfidenceSet
 from causalshrink.results.estimate import Result

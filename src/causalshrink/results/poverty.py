@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from causalshrink.errors import check_choice, check_number, counted, listing
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import counted, listing
 from causalshrink.results.records import SampleInfo
 from causalshrink.results.summary import Summarised, Summary, layout, number, sample_facts
 

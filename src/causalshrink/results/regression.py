@@ -9,15 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import (
-    InputError,
-    RandomState,
-    check_choice,
-    check_count,
-    check_number,
-    check_seed,
-    recording,
-)
+from causalshrink.checks import RandomState, check_choice, check_count, check_number, check_seed
+from causalshrink.errors import InputError, recording
 from causalshrink.inference.wild import WildTest
 from causalshrink.results.estimate import Result
 

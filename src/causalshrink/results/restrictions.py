@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, check_choice, listing
+from causalshrink.checks import check_choice
+from causalshrink.errors import InputError, listing
 
 
 def read_restrictions(restrictions: Any, value: Any, names: Sequence[str]) -> tuple[Floats, Floats]:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats, Ints, Variable
+from causalshrink.checks import RandomState, check_seed
 from causalshrink.design.base import Design
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
@@ -115,11 +116,11 @@ class Sample:
             dropped_rows=self.dropped_rows | {reason: len(positions)},
         )
 
-    def context(self, random_state: int, sort_key: Floats | None = None) -> Context:
+    def context(self, random_state: RandomState, sort_key: Floats | None = None) -> Context:
         """What tuning rules need to know about the rows."""
         return Context(
             clusters=self.clusters,
-            random_state=random_state,
+            random_state=check_seed(random_state),
             n_input=self.n_input,
             rows=self.rows,
             index=self.input_index,
@@ -127,7 +128,7 @@ class Sample:
             outcome=self.outcome.values[:, 0] if len(self.outcome) else None,
         )
 
-    def outcome_context(self, random_state: int) -> Context:
+    def outcome_context(self, random_state: RandomState) -> Context:
         """The context whose random folds are dealt along the outcome, so that row order does not matter."""
         return self.context(random_state, self.outcome.values[:, 0])
 

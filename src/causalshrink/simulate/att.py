@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.linalg import toeplitz
 
 from causalshrink.arrays import Floats, Matrix
-from causalshrink.errors import check_choice, check_count, check_number
+from causalshrink.checks import check_choice, check_count, check_number
 from causalshrink.runtime import check_size
 from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import toeplitz
 
-from causalshrink.errors import check_choice, check_count
+from causalshrink.checks import check_choice, check_count
 from causalshrink.runtime import check_size
 from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 

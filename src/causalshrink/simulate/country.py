@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalshrink.errors import InputError, check_choice, check_count
+from causalshrink.checks import check_choice, check_count
+from causalshrink.errors import InputError
 from causalshrink.runtime import check_size
 from causalshrink.simulate.draw import Seed, correlated_normals, seeded
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import check_count, check_number, check_seed
+from causalshrink.checks import check_count, check_number, check_seed
 from causalshrink.runtime import check_size
 
 Seed = int | np.random.Generator

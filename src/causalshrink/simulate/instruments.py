@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.checks import check_choice, check_count
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
-from causalshrink.errors import check_choice, check_count
 from causalshrink.runtime import check_size
 from causalshrink.simulate.draw import Draw, Seed, correlated_normals, seeded
 

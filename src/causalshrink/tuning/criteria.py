@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import InputError, TuningWarning, check_number, warn
+from causalshrink.checks import check_number
+from causalshrink.errors import InputError, TuningWarning, warn
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression
 from causalshrink.tuning.crossval import search

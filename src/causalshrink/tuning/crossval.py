@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.checks import check_choice
 from causalshrink.design.base import Design
-from causalshrink.errors import check_choice
 from causalshrink.runtime import check_size, in_threads, progress
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression, fitted

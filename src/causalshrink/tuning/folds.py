@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Ints
+from causalshrink.checks import check_count, check_number
 from causalshrink.design.factor import Factor
-from causalshrink.errors import InputError, check_count, check_number, counted
+from causalshrink.errors import InputError, counted
 from causalshrink.runtime import check_size
 from causalshrink.tuning.rule import Context
 

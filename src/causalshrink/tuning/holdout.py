@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Ints
-from causalshrink.errors import InputError, check_choice, check_count, check_number, counted
+from causalshrink.checks import check_choice, check_count, check_number
+from causalshrink.errors import InputError, counted
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression
 from causalshrink.tuning.crossval import CrossValidation

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from causalshrink.errors import InputError, check_choice, check_number
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import InputError
 from causalshrink.tuning.criteria import AIC, BIC, EBIC, AICc
 from causalshrink.tuning.crossval import CrossValidation
 from causalshrink.tuning.folds import RollingOrigin

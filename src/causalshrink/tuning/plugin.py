@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from causalshrink.arrays import Floats, Mask
+from causalshrink.checks import check_choice, check_count, check_number
 from causalshrink.design.factor import coarsest
-from causalshrink.errors import InputError, check_choice, check_count, check_number
+from causalshrink.errors import InputError
 from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
 from causalshrink.solvers.sqrt_lasso import SqrtLassoFamily

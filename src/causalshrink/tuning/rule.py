@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints
+from causalshrink.checks import check_count, check_number
 from causalshrink.design.factor import Factor, coarsest
-from causalshrink.errors import InputError, check_count, check_number
+from causalshrink.errors import InputError
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression
 

@@ -18,7 +18,8 @@ from causalshrink.causal.crossfit import CrossFitting, median_of_splits
 from causalshrink.causal.identification import binary_rows, check_identified
 from causalshrink.causal.iv.diagnostics import WEAK_F, warn_if_unbounded
 from causalshrink.causal.stage import result_fields
-from causalshrink.errors import IdentificationError, InputError, WeakInstrumentWarning, check_choice, warn
+from causalshrink.checks import RandomState, check_choice
+from causalshrink.errors import IdentificationError, InputError, WeakInstrumentWarning, warn
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation
 from causalshrink.results.ate import AverageEffect, LocalEffect
@@ -48,7 +49,7 @@ def lasso_ate(
     penalty: Penalty | Mapping[str, Penalty] | None = None,
     folds: Any = None,
     repeats: int = 1,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> AverageEffect:
     """The average effect of a binary treatment, from post-lasso outcome models and a post-lasso logit.
 

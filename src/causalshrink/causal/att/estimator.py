@@ -16,12 +16,12 @@ from causalshrink.causal.att.variance import Effect
 from causalshrink.causal.call import estimator
 from causalshrink.causal.identification import binary_rows
 from causalshrink.causal.stage import result_fields
+from causalshrink.checks import RandomState, check_choice
 from causalshrink.errors import (
     IdentificationError,
     InferenceWarning,
     InputError,
     OverlapWarning,
-    check_choice,
     counted,
     listing,
     warn,
@@ -64,7 +64,7 @@ def ridge_att(
     standardize: bool = True,
     trim: bool = False,
     vcov: str | None = None,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> ATTResult:
     """Fit the outcome on the untreated rows, predict it for the treated, and average the difference.
 
@@ -197,7 +197,7 @@ def _supported_arms(sample: Sample, *, trim: bool) -> tuple[Arms, Ints]:
     return arms, outside.rows
 
 
-def _context(arms: Arms, random_state: int) -> Context:
+def _context(arms: Arms, random_state: RandomState) -> Context:
     """The controls' context. Folds are dealt by outcome, and a fitted index breaks its ties."""
     regression, columns = arms.regression, arms.regression.columns
     key = np.zeros(arms.sample.n)

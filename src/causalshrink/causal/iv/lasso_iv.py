@@ -13,7 +13,8 @@ from causalshrink.causal.iv.lasso_result import FinalStage, cross_fitted_result
 from causalshrink.causal.iv.lassos import Lassos
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.learners import check_no_lasso_options
-from causalshrink.errors import InputError, check_choice
+from causalshrink.checks import RandomState, check_choice
+from causalshrink.errors import InputError
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.results.iv import IVResult
 from causalshrink.sample.sample import Sample, read_sample
@@ -40,7 +41,7 @@ def lasso_iv(
     learner: Any = None,
     folds: Any = None,
     repeats: int = 1,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> IVResult:
     """Instrumental variables with lassos that choose the controls, the instruments or both.
 

@@ -18,6 +18,7 @@ from causalshrink.causal.iv.jackknifed import (
 from causalshrink.causal.iv.stages import check_enough, check_relevant
 from causalshrink.causal.iv.whole import WholeControls
 from causalshrink.causal.stage import result_fields
+from causalshrink.checks import RandomState, check_choice
 from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor, coarsest
 from causalshrink.design.repeats import Repeats
@@ -26,7 +27,6 @@ from causalshrink.errors import (
     InferenceWarning,
     InputError,
     WeakInstrumentWarning,
-    check_choice,
     listing,
     warn,
 )
@@ -71,7 +71,7 @@ def ridge_iv(
     vcov: str | None = None,
     method: str = "jackknife",
     penalty: Penalty | None = None,
-    random_state: int = 0,
+    random_state: RandomState = 0,
 ) -> IVResult:
     """Instrument the treatments with their ridge predictions from many, possibly collinear, instruments.
 
@@ -170,7 +170,9 @@ def _one_way(sample: Sample, method: str) -> Factor | None:
     return coarse
 
 
-def _level(sample: Sample, columns: Columns, rule: Rule | None, random_state: int) -> tuple[float, str]:
+def _level(
+    sample: Sample, columns: Columns, rule: Rule | None, random_state: RandomState
+) -> tuple[float, str]:
     """λ and how it was chosen. Several treatments share the geometric mean of their own."""
     count = int(np.count_nonzero(columns.sq_norms))
     context = sample.outcome_context(random_state)

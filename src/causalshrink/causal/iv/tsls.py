@@ -16,7 +16,8 @@ from causalshrink.causal.iv.first_stage import first_stage
 from causalshrink.causal.iv.handover import IVWorkings, full_model
 from causalshrink.causal.iv.stages import Stages
 from causalshrink.causal.stage import equation_fields
-from causalshrink.errors import InputError, check_choice, check_number
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import InputError
 from causalshrink.inference.covariance import resolve_kind
 from causalshrink.inference.equation import Equation, solve_moments
 from causalshrink.results.iv import IVResult

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalshrink.errors import InputError, check_count
+from causalshrink.checks import check_count
+from causalshrink.errors import InputError
 from causalshrink.report.digits import suitable_decimals, typeset, written
 from causalshrink.report.plot.axes import (
     BLUE,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalshrink.errors import IdentificationError, InputError, check_choice, check_number
+from causalshrink.checks import check_choice, check_number
+from causalshrink.errors import IdentificationError, InputError
 from causalshrink.report import arrange
 from causalshrink.report.markup import joined
 from causalshrink.report.models import Coefficient, Model

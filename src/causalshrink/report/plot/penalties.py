@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from causalshrink.arrays import Floats
-from causalshrink.errors import IdentificationError, InputError, check_choice, check_count, check_number
+from causalshrink.checks import check_choice, check_count, check_number
+from causalshrink.errors import IdentificationError, InputError
 from causalshrink.predict.paths import Path, lasso_path, ridge_path
 from causalshrink.report.plot.axes import (
     BLUE,
