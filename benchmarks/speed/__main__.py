@@ -27,7 +27,7 @@ def run(race: Race, alone: bool) -> str:
             cells[name] = "missing"
             continue
         except subprocess.TimeoutExpired as error:
-            cells[name] = f"over {error.timeout:g} s"
+            seconds[name], cells[name] = error.timeout, f"over {error.timeout:g} s"
             continue
         remark = field.remark(timed.output) if field.remark else ""
         seconds[name], cells[name] = (
@@ -45,7 +45,9 @@ def run(race: Race, alone: bool) -> str:
     aims += [(f"under {race.limit:g} s", ours <= race.limit)] if race.limit else []
     peers = "; ".join(f"{name} {cell}" for name, cell in cells.items() if name != "ours")
     verdict = "; ".join(f"{aim}: {'met' if met else '**missed**'}" for aim, met in aims)
-    return f"| {race.name} | {cells['ours']} | {peers} | {f'{ratio:.3g}×' if ratio else ''} | {verdict} |"
+    stopped = seconds and cells[min(seconds, key=seconds.get)].startswith("over")
+    against = f"{'over ' if stopped else ''}{ratio:.3g}×" if ratio else ""
+    return f"| {race.name} | {cells['ours']} | {peers} | {against} | {verdict} |"
 
 
 def main() -> None:
