@@ -131,7 +131,7 @@ class Regression:
         if xty is not None:
             self.remember_xty(xty)
         self.last_refit: tuple[bytes | None, Floats] = None, np.empty(0)
-        self._last_gradients: tuple[Any, Floats] = None, np.empty(0)
+        self._recent_gradients: list[tuple[Any, Floats]] = []
 
     @property
     def xty(self) -> Floats:
@@ -172,22 +172,26 @@ class Regression:
         if not len(nonzero):
             return np.tile(self.xty, (len(coefs), 1))
         coefs, used = coefs[:, nonzero], nonzero if index is None else index[nonzero]
-        # A fit's last check is often the next fit's starting point.
-        key, (last_key, gradients) = (used.tobytes(), coefs.tobytes()), self._last_gradients
-        if key != last_key:
-            if self.columns.gram is not None:
-                gradients = self.xty - coefs @ self.columns.gram[used]
-            else:
-                residuals = self.columns.times(used, -coefs.T)
-                residuals += self.y[:, None]
-                gradients = self.columns.design.rmatmul(residuals).T
-            self._last_gradients = key, gradients
+        key = used.tobytes(), coefs.tobytes()
+        for known, gradients in self._recent_gradients:
+            if known == key:
+                return gradients
+        if self.columns.gram is not None:
+            return self._remembered(key, self.xty - coefs @ self.columns.gram[used])
+        residuals = self.columns.times(used, -coefs.T)
+        residuals += self.y[:, None]
+        return self._remembered(key, self.columns.design.rmatmul(residuals).T)
+
+    def _remembered(self, key: Any, gradients: Floats) -> Floats:
+        # A fit's last check is often the next fit's starting point, even if its refit came between.
+        if len(gradients) == 1:
+            self._recent_gradients = [(key, gradients), *self._recent_gradients[:1]]
         return gradients
 
     def remember_gradient(self, coefs: Floats, gradient: Floats) -> None:
         """Accept X'(y − Xb) from a pass that had other work to do as well."""
         used = np.flatnonzero(coefs)
-        self._last_gradients = (used.tobytes(), coefs[used].tobytes()), gradient[None]
+        self._remembered((used.tobytes(), coefs[used].tobytes()), gradient[None])
 
 
 def fitted(design: Design, coefs: Floats) -> Floats:
