@@ -93,7 +93,7 @@ def select(
 
 def union(selections: Sequence[Selection]) -> Ints:
     """The columns that any of the lassos selected."""
-    return np.unique(np.concatenate([selection.support for selection in selections]))
+    return np.bincount(np.concatenate([selection.support for selection in selections])).nonzero()[0]
 
 
 def post_lasso_spans(groups: Sequence[Sequence[Selection]]) -> list[Span]:
@@ -101,7 +101,7 @@ def post_lasso_spans(groups: Sequence[Sequence[Selection]]) -> list[Span]:
     unions = [union(group) for group in groups]
     responses = [np.array([each.regression.y for each in group]).T for group in groups]
     factors = list(map(_factor_from_gram, groups, unions, responses))
-    used = np.unique(np.concatenate(unions))
+    used = union([each for group in groups for each in group])
     design, positions = groups[0][0].regression.columns.holding(used)
     places = [positions[np.searchsorted(used, chosen)] for chosen in unions]
     if hard := [k for k, factor in enumerate(factors) if factor is None]:

@@ -156,6 +156,13 @@ class DenseDesign(LocalDesign):
                 out[part, k] = column_dots(sums, sums)
         return out
 
+    def gram(self) -> Floats:
+        n, p = self.shape
+        # With few rows, subtracting from them costs less than correcting their Gram matrix.
+        if self.implicit and n <= 2 * p and n * p <= CHUNK_CELLS:
+            return DenseDesign(self.to_dense()).gram()
+        return super().gram()
+
     def _values_times(self, coefs: Floats) -> Floats:
         # Each product is then contiguous, and BLAS is faster this way round.
         return (coefs.T @ self.values.T).T

@@ -26,7 +26,7 @@ def _copy_block(matrix: Floats, index: Ints, out: Floats) -> None:
 
 def block(gram: Floats, index: Ints) -> Floats:
     """Some rows and the same columns of a matrix, which the caller must not write to."""
-    if len(index) == len(gram) and np.array_equal(index, np.arange(len(index))):
+    if len(index) == len(gram) and (index == np.arange(len(index))).all():
         return gram
     out = np.empty((len(index), len(index)))
     _copy_block(read_only(np.ascontiguousarray(gram)), index.astype(np.uint64), out)

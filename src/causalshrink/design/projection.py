@@ -92,8 +92,9 @@ class Projection:
         centred = raw - raw[0]
         # A constant that arithmetic has left uneven in its last digit is still a constant.
         noise = 4 * np.spacing(np.abs(raw[0]))
-        flat = np.flatnonzero((np.abs(centred[:: len(raw) // 8 + 1]) <= noise).all(axis=0) & (raw[0] != 0))
-        centred[:, flat[(np.abs(centred[:, flat]) <= noise[flat]).all(axis=0)]] = 0
+        (flat,) = ((np.abs(centred[:: len(raw) // 8 + 1]) <= noise).all(axis=0) & (raw[0] != 0)).nonzero()
+        if len(flat):
+            centred[:, flat[(np.abs(centred[:, flat]) <= noise[flat]).all(axis=0)]] = 0
         centred -= self.root**2 @ centred / len(raw)
         if self.weighted:
             centred *= self.root[:, None]

@@ -72,7 +72,9 @@ def drop_redundant(factor: Floats, floors: Floats) -> tuple[Floats, Ints]:
     kept = np.arange(len(floors))
     while True:
         checked = min(len(kept), len(factor))
-        small = np.flatnonzero(np.abs(np.diagonal(factor)[:checked]) <= floors[kept[:checked]])
+        (small,) = (np.abs(factor.diagonal()[:checked]) <= floors[kept[:checked]]).nonzero()
+        if not len(small) and checked == len(kept):
+            return factor, kept
         if not len(small):
             return np.delete(factor, np.s_[checked : len(kept)], axis=1), kept[:checked]
         kept = np.delete(kept, small[0])
@@ -86,13 +88,15 @@ def independent_positions(columns: Floats, floors: Floats | None = None) -> Ints
     """The positions of the columns that earlier ones do not span."""
     if floors is None:
         floors = COLLINEAR * np.linalg.norm(columns, axis=0)
+    if columns.shape[1] == 1:
+        return np.arange(int(np.linalg.norm(columns) > floors[0]))
     return drop_redundant(triangle([[columns]]), floors)[1]
 
 
 def orthonormalised(columns: Floats) -> Floats:
     """An orthonormal basis of independent columns."""
-    if not columns.size:
-        return columns
+    if columns.shape[1] <= 1:
+        return columns / (np.linalg.norm(columns) or 1.0)
     if (factor := _quick_triangle(columns)) is not None:
         return columns @ linalg.lapack.dtrtri(factor)[0]
     reflections = _householder(np.array(columns, order="F"))

@@ -141,7 +141,7 @@ def independent(columns: Columns, support: Ints) -> tuple[Ints, Floats]:
     """Independent columns that span the support, and the Cholesky factor of their Gram matrix."""
     gram, norms = columns.gram_block(support), np.sqrt(columns.sq_norms[support])
     factor, failed = lapack.dpotrf(gram.T)
-    if failed or np.any(np.diagonal(factor) < 1e-5 * norms):
+    if failed or (factor.diagonal() < 1e-5 * norms).any():
         factor, pivots, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-13)
         kept = pivots[:rank] - 1
         factor, support = factor[:rank, :rank] * norms[kept], support[kept]

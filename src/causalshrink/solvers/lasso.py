@@ -54,9 +54,10 @@ class WorkingSet:
             previous, self._factor = self._factor, np.empty((m + m // 4 + 1,) * 2)
             self._factor[:size, :size] = previous[:size, :size]
         order = np.empty(m + 1, dtype=np.int64)
-        order[:size] = np.searchsorted(index, self.support)
+        order[:size] = index.searchsorted(self.support)
         scratch = np.empty((SCRATCH_ROWS, m))
-        scratch[:4] = self.xty[index], self.weights.l1[index] / 2, self.weights.l2[index], start
+        scratch[XTY], scratch[BETA] = self.xty[index], start
+        scratch[UNIT_L1], scratch[UNIT_L2] = self.weights.l1[index] / 2, self.weights.l2[index]
         out, progress, done = np.empty((len(levels), m)), np.array([size, 0]), 0
         while done < len(levels):
             checkpoint()

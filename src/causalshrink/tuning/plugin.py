@@ -12,6 +12,7 @@ from scipy import special
 from causalshrink.arrays import Floats, Mask
 from causalshrink.checks import check_choice, check_count, check_number
 from causalshrink.design.factor import coarsest
+from causalshrink.design.local import column_dots
 from causalshrink.errors import InputError
 from causalshrink.solvers.family import MAX_GRAM_COLUMNS, ElasticNetFamily, Family
 from causalshrink.solvers.regression import Columns, Regression, fill_xty
@@ -143,7 +144,7 @@ class Plugin(Rule):
     ) -> Floats:
         """ψ for each column of residuals, as a p × k matrix. `by_row` may give Σᵢ xᵢⱼ² eᵢ²."""
         design, n = columns.design, columns.n
-        variances = np.mean(residuals**2, axis=0)
+        variances = column_dots(residuals, residuals) / n
         if self.uses_clusters(context):
             squares = cluster_loadings(
                 design, residuals, context.clusters, self.center_scores, self.cluster_correction

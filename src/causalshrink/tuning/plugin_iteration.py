@@ -86,7 +86,7 @@ def _noise(iterations: list[Iteration], context: Context) -> dict[_Point, _Noise
 
 def _residuals(models: list[tuple[Regression, Floats]]) -> Floats:
     coefs = np.array([model for _, model in models])
-    used = np.flatnonzero(coefs.any(axis=0))
+    used = coefs.any(axis=0).nonzero()[0]
     residuals = models[0][0].columns.times(used, -coefs[:, used].T)
     for residual, (regression, _) in zip(residuals.T, models, strict=True):
         residual += regression.y
@@ -133,9 +133,9 @@ class Iteration:
         candidates = np.flatnonzero(self.penalised & live)
         correlations = np.abs(self.regression.xty[candidates]) / np.sqrt(columns.sq_norms[candidates])
         best = candidates[np.argsort(-correlations, kind="stable")[: min(self.rule.start, columns.n // 3)]]
-        self.model = least_squares(
-            self.regression, np.union1d(best, np.flatnonzero((self.factors == 0) & live))
-        )
+        first = (self.factors == 0) & live
+        first[best] = True
+        self.model = least_squares(self.regression, np.flatnonzero(first))
 
     @property
     def point(self) -> _Point:
@@ -216,7 +216,7 @@ class Iteration:
         )
 
     def _support(self, coefs: Floats) -> Ints:
-        return np.flatnonzero(np.abs(coefs) > self.rule.cutoff)
+        return (np.abs(coefs) > self.rule.cutoff).nonzero()[0]
 
     def _ending(self, support: Ints) -> tuple[Ints | None, bool]:
         """The final set if this pass is the last, and whether the sets have cycled."""
