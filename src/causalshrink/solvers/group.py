@@ -65,9 +65,10 @@ class GroupFamily(Family):
         for k in np.flatnonzero(coefs.any(axis=1)):
             used = np.flatnonzero(coefs[k])
             norms, group = np.sqrt(columns.sq_norms[used]), self.groups[used]
-            bending = _bending(coefs[k, used] * scale[used], group, levels[k] * weights[group])
             gram = columns.gram_block(used) / np.outer(norms, norms)
-            hessian = gram + bending * np.outer(scale[used] / norms, scale[used] / norms)
+            hessian = _bent(
+                gram, (coefs[k] * scale)[used], group, levels[k] * weights[group], scale[used] / norms
+            )
             df[k] = np.trace(np.linalg.solve(hessian + 1e-12 * np.eye(len(used)), gram))
         return df
 
@@ -168,7 +169,8 @@ class _WorkingSet:
         """Damped Newton steps on the non-zero coefficients, for as long as each sends some to zero."""
         active = np.flatnonzero(u)
         scale = self.scale[active]
-        gram = self.regression.columns.gram_block(self.index[active]) / np.outer(scale, scale)
+        gram = self.regression.columns.gram_block(self.index[active]) * (1 / scale)
+        gram *= 1 / scale[:, None]
         xty = self.regression.xty[self.index[active]] / scale
         while len(active):
             checkpoint()
@@ -182,10 +184,10 @@ class _WorkingSet:
         group = np.repeat(np.arange(len(self.sizes)), self.sizes)[active]
         unit = u[active] / np.sqrt(self._group_sums(u * u))[group]
         descent = gradient - level * (self.weights[group] * unit + self.l1[group] * np.sign(unit))
-        hessian = gram + _bending(u[active], group, level * self.weights[group])
+        hessian = _bent(gram, u[active], group, level * self.weights[group], np.ones(len(active)))
         hessian.flat[:: len(active) + 1] *= 1 + 1e-12
         direction = np.zeros(len(u))
-        _, direction[active], failed = lapack.dposv(hessian, descent)
+        _, direction[active], failed = lapack.dposv(hessian.T, descent, lower=True, overwrite_a=True)
         # How far each coefficient can go before it, or its whole group, meets a kink at zero.
         inward, squares = -direction * u, u * u
         whole = np.repeat(self.l1 == 0, self.sizes)
@@ -210,10 +212,13 @@ def _newton_cost(active: int) -> float:
     return active**3 / 20 + 60 * active**2 + 3e5
 
 
-def _bending(u: Floats, group: Ints, weights: Floats) -> Floats:
-    """The Hessian of Σ_g w_g ‖u_g‖, given each entry's group and that group's weight."""
+def _bent(gram: Floats, u: Floats, group: Ints, weights: Floats, units: Floats) -> Floats:
+    """A Gram matrix plus the Hessian of Σ_g w_g ‖u_g‖, in coefficients that are u over `units`.
+
+    `group` and `weights` hold each entry's group and that group's weight.
+    """
     lengths = np.sqrt(np.bincount(group, u * u))[group]
     lengths[lengths == 0] = np.inf
-    hessian = (group[:, None] == group) * np.outer(u / lengths, -u / lengths)
-    hessian.flat[:: len(u) + 1] += 1
-    return hessian * (weights / lengths)
+    (i, j), hessian, unit = (group[:, None] == group).nonzero(), gram.copy(), u / lengths
+    hessian[i, j] += ((i == j) - unit[i] * unit[j]) * (weights / lengths * units)[i] * units[j]
+    return hessian
