@@ -86,7 +86,7 @@ def _noise(iterations: list[Iteration], context: Context) -> dict[_Point, _Noise
 
 def _residuals(models: list[tuple[Regression, Floats]]) -> Floats:
     coefs = np.array([model for _, model in models])
-    used = coefs.any(axis=0).nonzero()[0]
+    used = np.flatnonzero(coefs.any(axis=0))
     residuals = models[0][0].columns.times(used, -coefs[:, used].T)
     for residual, (regression, _) in zip(residuals.T, models, strict=True):
         residual += regression.y
