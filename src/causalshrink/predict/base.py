@@ -16,7 +16,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from causalshrink.arrays import Floats, Ints, Variable
-from causalshrink.checks import RandomState, check_count, check_seed
+from causalshrink.checks import RandomState, check_count
 from causalshrink.errors import recording
 from causalshrink.predict.arguments import as_table, split_formula
 from causalshrink.predict.forecast import ForecastError
@@ -110,7 +110,7 @@ class Predictor(BaseEstimator, ABC):
         """Fit on some of a sample's rows, or on all, less any that the rule sets aside for testing."""
         automatic = isinstance(self.penalty, str) and self.penalty == "auto"
         rule = None if automatic else as_rule(self.penalty)
-        whole = sample.context(check_seed(self.random_state))
+        whole = sample.context(self.random_state)
         context = whole if rows is None else whole.subset(rows)
         offered = np.arange(sample.n) if rows is None else rows
         test = None if rule is None else rule.test_rows(len(offered), context)

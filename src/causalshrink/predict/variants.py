@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from causalshrink.checks import check_choice, check_number, check_seed
+from causalshrink.checks import check_choice, check_number
 from causalshrink.errors import InputError
 from causalshrink.predict.base import Regressor
 from causalshrink.predict.lasso import Selector, plugin_fit
@@ -129,7 +129,7 @@ class AdaptiveLasso(Regressor):
     gamma: float = 1.0
 
     def _family(self, problem: Problem, **options: Any) -> Family:
-        context = problem.ordered(problem.sample.context(check_seed(self.random_state)))
+        context = problem.ordered(problem.sample.context(self.random_state))
         return self._adapted(problem, CrossValidation(), context, options)
 
     def _tune(self, problem: Problem, rule: Rule, context: Context) -> tuple[Family, Fit]:

@@ -12,7 +12,7 @@ from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.identification import check_identified
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign
-from causalshrink.design.qr import COLLINEAR, drop_redundant, triangle
+from causalshrink.design.qr import COLLINEAR, independent_positions, orthonormalised, triangle
 from causalshrink.design.repeats import Repeats
 from causalshrink.design.span import Span
 from causalshrink.errors import IdentificationError, counted, listing
@@ -151,8 +151,8 @@ def controls_hat(sample: Sample, controls: Span | None) -> Hat:
 def check_relevant(sample: Sample, instruments: Floats, d: Floats) -> None:
     """Refuse constructed instruments, one for each treatment, that leave the estimate undefined."""
     count, norms = d.shape[1], np.linalg.norm(d, axis=0)
-    independent = len(drop_redundant(triangle([[instruments]]), COLLINEAR * norms)[1]) == count
-    if not independent or np.linalg.svd(np.linalg.qr(instruments)[0].T @ d / norms)[1][-1] < COLLINEAR:
+    independent = len(independent_positions(instruments, COLLINEAR * norms)) == count
+    if not independent or np.linalg.svd(orthonormalised(instruments).T @ d / norms)[1][-1] < COLLINEAR:
         what = "it at all" if count == 1 else "them separately"
         raise IdentificationError(
             f"treatment={listing(sample.treatment.names)} is not identified: the instruments do not predict "
