@@ -38,6 +38,14 @@ def test_pool_returns_the_columns_asked_for(form, density):
         assert_close(pool.gram(index), x[:, index].T @ x[:, index])
 
 
+def test_a_growing_gram_matrix_obeys_the_size_limit(monkeypatch):
+    pool = Pool(centred(np.random.default_rng(0).normal(size=(5, 400)), "C").design)
+    monkeypatch.setenv("CAUSALSHRINK_MAX_GB", "0.0001")
+    assert pool.gram(np.arange(100)).shape == (100, 100)
+    with pytest.raises(cs.InputError, match="Gram matrix of 150 columns"):
+        pool.gram(np.arange(150))
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 @pytest.mark.parametrize("n", [1, 6, 11])

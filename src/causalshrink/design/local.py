@@ -31,6 +31,11 @@ def column_dots(first: Matrix, second: Matrix) -> Floats:
     return np.einsum("ij,ij->j", first, second)
 
 
+def check_gram_size(columns: int) -> None:
+    """Refuse a Gram matrix that is past the limit on one matrix."""
+    check_size(columns**2, f"The Gram matrix of {columns:,} columns", "Use fewer columns.")
+
+
 def _less(target: Matrix, first: Matrix, second: Matrix) -> Matrix:
     """target − first @ second, in the target's own storage if all three are dense."""
     if not all(isinstance(each, np.ndarray) for each in (target, first, second)):
@@ -119,7 +124,7 @@ class LocalDesign(Design):
         return self.left.T @ self.values
 
     def gram(self) -> Floats:
-        check_size(self.shape[1] ** 2, f"The Gram matrix of {self.shape[1]:,} columns", "Use fewer columns.")
+        check_gram_size(self.shape[1])
         gram = self._values_gram()
         if self.implicit:
             half = self._left_times_values() - (self.left.T @ self.left) @ self.right / 2

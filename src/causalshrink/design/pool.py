@@ -7,7 +7,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.design.base import Design
 from causalshrink.design.dense import DenseDesign, read_only
-from causalshrink.design.local import LocalDesign
+from causalshrink.design.local import LocalDesign, check_gram_size
 from causalshrink.runtime import kernel
 
 # Holding on to a larger copy would cost more memory than it saves time.
@@ -71,6 +71,7 @@ class Pool:
         return block(self._gram, positions)
 
     def _extend_gram(self, known: int, count: int) -> None:
+        check_gram_size(count)
         if len(self._gram) < count:
             earlier, self._gram = self._gram, np.empty((len(self._store),) * 2)
             self._gram[:known, :known] = earlier[:known, :known]
