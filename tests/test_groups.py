@@ -11,6 +11,14 @@ from sklearn.utils.estimator_checks import check_estimator
 import causalshrink as cs
 from causalshrink.simulate import correlated_normals
 
+SHAPES = {
+    "tall": (150, 24, 0.5),
+    "close": (150, 48, 0.999),
+    "wide": (80, 900, 0.5),
+    "wider": (120, 9000, 0.5),
+    "large groups": (50, 400, 0.9),
+}
+
 
 def draw(kind="tall"):
     rng = np.random.default_rng(0)
@@ -19,11 +27,9 @@ def draw(kind="tall"):
     elif kind == "powers":
         X = np.hstack([rng.uniform(1, 3, (150, 4)) ** power for power in range(1, 7)])
     else:
-        X = correlated_normals(
-            *{"tall": (150, 24, 0.5), "wide": (80, 900, 0.5), "close": (150, 48, 0.999)}[kind]
-        )
+        X = correlated_normals(*SHAPES[kind])
     y = X[:, :8] @ rng.normal(size=8) + rng.normal(size=X.shape[0])
-    return X, y, rng.integers(0, X.shape[1] // 6, X.shape[1])
+    return X, y, rng.integers(0, X.shape[1] // (80 if kind == "large groups" else 6), X.shape[1])
 
 
 def violation(X, y, groups, path, l1_ratio):
@@ -40,7 +46,7 @@ def violation(X, y, groups, path, l1_ratio):
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 0.95])
-@pytest.mark.parametrize("kind", ["tall", "wide", "close", "powers", "sparse"])
+@pytest.mark.parametrize("kind", [*SHAPES, "powers", "sparse"])
 def test_paths_meet_the_optimality_conditions(kind, l1_ratio):
     X, y, groups = draw(kind)
     path = cs.sparse_group_lasso_path(X, y, groups=groups, l1_ratio=l1_ratio)
@@ -123,9 +129,24 @@ def test_scikit_learn_protocol(model):
     assert GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=3).fit(*draw()[:2]).best_index_ == 0
 
 
-def test_aic_prices_the_divergence_of_the_fit():
+def test_columns_of_very_different_length_share_a_group_without_standardising():
     X, y, groups = draw()
-    X, y, model = X[:40], y[:40], cs.SparseGroupLasso(15, groups=groups)
+    X = X * 10.0 ** np.resize([-4, 0, 3, 1], X.shape[1])
+    model = cs.GroupLasso(0.001, groups=groups, standardize=False).fit(X, y)
+    gradient, lengths = 2 * X.T @ (y - model.predict(X)), np.sqrt(np.bincount(groups, model.coef_**2))
+    expected = 0.001 * np.sqrt(np.bincount(groups))[groups] * model.coef_ / lengths[groups]
+    assert np.abs(gradient - expected).max() < 1e-5
+
+
+@pytest.mark.parametrize(("kind", "l1_ratio", "free"), [("tall", 0.5, 0), ("wide", 0, 0), ("wide", 0.5, 3)])
+def test_aic_prices_the_divergence_of_the_fit(kind, l1_ratio, free):
+    X, y, groups = draw(kind)
+    factors = 1.0 * (np.arange(X.shape[1]) >= free)
+    X, y, model = (
+        X[:40],
+        y[:40],
+        cs.SparseGroupLasso(15, groups=groups, l1_ratio=l1_ratio, penalty_factor=factors),
+    )
     base = model.fit(X, y).predict(X)
     df = sum((model.fit(X, y + 1e-4 * row).predict(X) - base) @ row for row in np.eye(40)) / 1e-4
     curve = model.set_params(penalty=cs.AIC([15])).fit(X, y).curve_

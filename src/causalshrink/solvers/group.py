@@ -12,14 +12,18 @@ import numpy as np
 from scipy.linalg import lapack
 
 from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.design.factor import Factor
+from causalshrink.design.qr import orthonormal_basis
 from causalshrink.runtime import check_size, checkpoint
 from causalshrink.solvers import group_kernel, lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
-from causalshrink.solvers.group_layout import Layout
+from causalshrink.solvers.group_layout import Layout, Spectra
 from causalshrink.solvers.hierarchy import Hierarchical
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_ROUNDS = 20_000
+# With every column in the working set, there is nothing to check between batches.
+_WHOLE_BATCH = 100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,17 +64,29 @@ class GroupFamily(Family):
 
     def degrees_of_freedom(self, columns: Columns, levels: Floats, coefs: Floats) -> Floats:
         """The divergence of the fit. Groups shrink towards their own direction, so it is below the count."""
-        scale = self._penalty_scale(columns)
-        weights, df = (1 - self.l1_ratio) * np.sqrt(np.bincount(self.groups)) / 2, np.zeros(len(levels))
+        ever, df = np.flatnonzero(coefs.any(axis=0)), np.zeros(len(levels))
+        scale, groups = self._penalty_scale(columns)[ever], self.groups[ever]
+        weights = (1 - self.l1_ratio) * np.sqrt(np.bincount(self.groups))[groups] / 2
+        factor = columns.design.take(ever).compress(np.empty((columns.n, 0)))
         for k in np.flatnonzero(coefs.any(axis=1)):
-            used = np.flatnonzero(coefs[k])
-            norms, group = np.sqrt(columns.sq_norms[used]), self.groups[used]
-            gram = columns.gram_block(used) / np.outer(norms, norms)
-            hessian = _bent(
-                gram, (coefs[k] * scale)[used], group, levels[k] * weights[group], scale[used] / norms
-            )
-            df[k] = np.trace(np.linalg.solve(hessian + 1e-12 * np.eye(len(used)), gram))
+            b, used = coefs[k, ever], coefs[k, ever] != 0
+            lengths = np.sqrt(np.bincount(groups, (b * scale) ** 2))[groups]
+            ridge = levels[k] * weights * scale**2 / np.where(lengths > 0, lengths, np.inf)
+            df[k] = _divergence(factor[:, used], b[used], groups[used], ridge[used])
         return df
+
+
+def _divergence(columns: Floats, coefs: Floats, groups: Ints, ridge: Floats) -> float:
+    """The trace of the hat matrix of a ridge fit that leaves the direction of each group's `coefs` free."""
+    shrunk = ridge > 0
+    directions = Factor.from_codes(
+        "group", np.where(shrunk, groups, groups.max() + 1 + np.arange(len(groups)))
+    )
+    free = orthonormal_basis(columns @ directions.dummies(coefs))[0]
+    rest = columns[:, shrunk] / np.sqrt(ridge[shrunk])
+    rest -= free @ (free.T @ rest)
+    values = np.linalg.eigvalsh(rest @ rest.T if len(rest) < rest.shape[1] else rest.T @ rest).clip(0)
+    return free.shape[1] + float(np.sum(values / (values + 1)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,8 +101,8 @@ class GroupProblem(screening.Problem):
         self.regression, columns = regression, regression.columns
         self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
         self._free = self.usable & (scale == 0)
-        # Where every column is in the working set from the start, there is nothing to check between batches.
-        self.batch, sizes = 100 if self.usable.sum() <= screening.ALL_AT_ONCE else 10, np.bincount(groups)
+        self.layout, sizes = Layout(regression), np.bincount(groups)
+        self.batch = _WHOLE_BATCH if self.layout.better_with_all(0) else 10
         self.groups = np.where(self._free, len(sizes), groups)
         self.weights = np.append((1 - l1_ratio) * np.sqrt(sizes) / 2, 0.0)
         self.l1 = np.append(np.full(len(sizes), l1_ratio / 2), 0.0)
@@ -95,10 +111,15 @@ class GroupProblem(screening.Problem):
         self._edges = np.searchsorted(self.groups[self._order], np.arange(len(sizes) + 1))
         self._set: _WorkingSet | None = None
         self.first_entry = self._entry(lasso.first_gradient(regression, self._free)[None])[0]
-        self._top, self.layout = screening.largest_level(self), Layout(regression)
+        self._top = screening.largest_level(self)
+        smooth = (self.l1 == 0) & (self.weights > 0)
+        self.spectra = Spectra(np.bincount(self.groups[self.usable], minlength=len(smooth)) * smooth)
 
     def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
         chosen = super().working_set(expected, levels, required)
+        if self.layout.better_with_all(int(np.count_nonzero(chosen))):
+            self.batch = _WHOLE_BATCH
+            return self.usable
         return (np.bincount(self.groups, chosen)[self.groups] > 0) & self.usable
 
     def entry_levels(self) -> Floats:
@@ -120,7 +141,7 @@ class GroupProblem(screening.Problem):
         scale = self._set.scale
         guesses, solved = starts.take(order, axis=1) * scale, np.empty(starts.shape)
         for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
-            self._set.minimise(level, screening.carried(guesses, solved, k), tolerance)
+            self._set.minimise(level, screening.carried(guesses, solved, k, self._set.span), tolerance)
         self._tolerance = min(float(tolerances.min()), lasso.PATH_TOLERANCE)
         self._last = (solved / scale).take(np.argsort(order), axis=1), index
         return self._last[0]
@@ -142,8 +163,13 @@ class _WorkingSet:
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(storage, np.zeros_like(origin), self.edges, blocks, bounds)
-        self._groups = self.edges, blocks, bounds, self.weights, self.l1, np.ones(len(present), dtype=bool)
+        near, spectra = np.ones(len(present), dtype=bool), problem.spectra.of(present, first, blocks)
+        self._groups = self.edges, blocks, bounds, self.weights, self.l1, near, *spectra
         self._problem = storage, origin, implicit, self._groups, self.regression.yty**0.5
+        # Wide groups hide a solution's errors from the fit, and a trend over one level would magnify them.
+        self.span = (
+            max(round(self.sizes.mean() ** 0.5 / 2), 1) if len(index) > self.regression.columns.n else 1
+        )
         self._sweep_cost = storage[1].size / 2 + len(storage[4]) + 100 * len(index) + 1
         # A call to the kernel lasts about as long as a Newton step, or as Ctrl-C can wait. It ends sooner
         # if momentum would otherwise pile up rounding error in the state.
@@ -182,9 +208,10 @@ class _WorkingSet:
 
     def _newton_step(self, level: float, u: Floats, active: Ints, gram: Floats, gradient: Floats) -> Floats:
         group = np.repeat(np.arange(len(self.sizes)), self.sizes)[active]
-        unit = u[active] / np.sqrt(self._group_sums(u * u))[group]
+        lengths = np.sqrt(self._group_sums(u * u))[group]
+        unit = u[active] / lengths
         descent = gradient - level * (self.weights[group] * unit + self.l1[group] * np.sign(unit))
-        hessian = _bent(gram, u[active], group, level * self.weights[group], np.ones(len(active)))
+        hessian = _bent(gram, unit, group, level * self.weights[group] / lengths)
         hessian.flat[:: len(active) + 1] *= 1 + 1e-12
         direction = np.zeros(len(u))
         _, direction[active], failed = lapack.dposv(hessian.T, descent, lower=True, overwrite_a=True)
@@ -212,13 +239,13 @@ def _newton_cost(active: int) -> float:
     return active**3 / 20 + 60 * active**2 + 3e5
 
 
-def _bent(gram: Floats, u: Floats, group: Ints, weights: Floats, units: Floats) -> Floats:
-    """A Gram matrix plus the Hessian of Σ_g w_g ‖u_g‖, in coefficients that are u over `units`.
+def _bent(gram: Floats, unit: Floats, group: Ints, ridge: Floats) -> Floats:
+    """A Gram matrix plus the Hessian of Σ_g w_g ‖u_g‖.
 
-    `group` and `weights` hold each entry's group and that group's weight.
+    For each entry, `unit` holds u / ‖u_g‖, `group` its g in increasing order, and `ridge` w_g / ‖u_g‖.
     """
-    lengths = np.sqrt(np.bincount(group, u * u))[group]
-    lengths[lengths == 0] = np.inf
-    (i, j), hessian, unit = (group[:, None] == group).nonzero(), gram.copy(), u / lengths
-    hessian[i, j] += ((i == j) - unit[i] * unit[j]) * (weights / lengths * units)[i] * units[j]
+    first, sizes = np.searchsorted(group, group), np.bincount(group)[group]
+    i = np.repeat(np.arange(len(group)), sizes)
+    j, hessian = np.arange(len(i)) + (first + sizes - np.cumsum(sizes))[i], gram.copy()
+    hessian[i, j] += ((i == j) - unit[i] * unit[j]) * ridge[i]
     return hessian

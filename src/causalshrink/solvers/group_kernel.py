@@ -29,8 +29,11 @@ _ROUNDING = 1e-12
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
 
-Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask]
-"""Each group's edges, Gram matrix, bound on its eigenvalues, w, l, and whether it is in or nearly so."""
+Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask, Ints, Floats]
+"""Each group's edges, Gram matrix, bound on its eigenvalues, w, l, and whether it is in or nearly so.
+
+Last come each group's offset into a vector of `Spectra`, or −1, and that vector.
+"""
 
 
 # Reassociation would turn this sum into vector gathers, which are slower than plain loads.
@@ -124,6 +127,39 @@ def _improve(
 
 
 @_inner
+def _minimise(spectrum: Floats, gradient: Floats, u: Floats, pull: Floats, size: int, weight: float) -> None:
+    """The best u for a group with no l1 penalty. Along its eigenvectors, only the length is unknown."""
+    length = total = 0.0
+    for k in range(size):
+        axis, along, slope = spectrum[(k + 1) * size :], 0.0, 0.0
+        for i in range(size):
+            along += axis[i] * u[i]
+            slope += axis[i] * gradient[i]
+        pull[k] = slope + spectrum[k] * along
+        length, total = length + along * along, total + pull[k] * pull[k]
+    for k in range(size):
+        u[k] = 0.0
+    if total <= weight * weight:
+        return
+    # Newton's method on Σ (pull / (value · length + weight))² = 1, whose inverse root is concave.
+    length, least = np.sqrt(length), (np.sqrt(total) - weight) / spectrum[size - 1]
+    for _ in range(50):
+        length, total, slope = max(length, least), 0.0, 0.0
+        for k in range(size):
+            inverse = 1 / (spectrum[k] * length + weight)
+            total += (pull[k] * inverse) ** 2
+            slope += (pull[k] * inverse) ** 2 * inverse * spectrum[k]
+        step = total * (np.sqrt(total) - 1) / slope
+        length += step
+        if abs(step) < 0.05 * length:
+            break
+    for k in range(size):
+        axis, along = spectrum[(k + 1) * size :], pull[k] * length / (spectrum[k] * length + weight)
+        for i in range(size):
+            u[i] += along * axis[i]
+
+
+@_inner
 def _sweep(
     storage: Storage,
     groups: Groups,
@@ -138,7 +174,7 @@ def _sweep(
 
     Returns the worst violation met, in units of `slack`.
     """
-    edges, blocks, bounds, weights, l1, near = groups
+    edges, blocks, bounds, weights, l1, near, offsets, spectra = groups
     gradient, own, worst = scratch[0], scratch[1], 0.0
     for g in range(len(weights)):
         if not (near[g] or checking):
@@ -154,7 +190,9 @@ def _sweep(
         near[g] = violation >= -_MARGIN * weight or (checking and near[g])
         if checking or violation <= 0.4 * slack[g]:
             continue
-        for _ in range(10):
+        if offsets[g] >= 0:
+            _minimise(spectra[offsets[g] :], gradient, own, scratch[2], size, weight)
+        for _ in range(10 if offsets[g] < 0 else 0):
             _improve(block, gradient, own, scratch[2], size, weight, threshold, bounds[g])
             if _violation(gradient, own, size, weight, threshold) <= violation / 4:
                 break
@@ -168,7 +206,7 @@ def _sweep(
 @_kernel
 def penalty(groups: Groups, u: Floats) -> float:
     """The penalty at a level of one."""
-    (edges, _, _, weights, l1, _), total = groups, 0.0
+    (edges, _, _, weights, l1), total = groups[:5], 0.0
     for g in range(len(weights)):
         squares = 0.0
         for j in range(edges[g], edges[g + 1]):
@@ -217,7 +255,7 @@ def descend(
     Returns whether every group's violation is within `tolerance` times its penalty. That is judged, once
     the sweeps come close, by a pass that moves nothing. `origin` is the state at zero.
     """
-    edges, blocks, bounds, weights, l1, _ = groups
+    edges, blocks, bounds, weights, l1 = groups[:5]
     scratch, terms = np.zeros((5, len(u))), y_norm
     slack, last, states = scratch[3], scratch[4], np.zeros((2, len(origin)), origin.dtype)
     state, last_state = states[0], states[1]
@@ -257,18 +295,17 @@ def descend(
 @_inner
 def _entry_level(sizes: Floats, length: int, weight: float, l1: float) -> float:
     """The level t with ‖(sizes − t·l1)₊‖ = t·weight, for a group's absolute gradients."""
-    level, passing = 0.0, -1
-    # Solve as if the entries now above the threshold stayed so. The level can only rise.
+    level = 0.0
+    # The gap between the two sides is convex in t, so Newton's method rises to its root.
     while True:
-        count, total, squares = 0, 0.0, 0.0
+        total = squares = 0.0
         for k in range(length):
-            if sizes[k] > level * l1:
-                count, total, squares = count + 1, total + sizes[k], squares + sizes[k] ** 2
-        if count == 0 or 0 <= passing <= count:
-            return level
-        room, passing = (l1 * total) ** 2 - (count * l1**2 - weight**2) * squares, count
-        level = total / (count * l1) if room < 0 else squares / (l1 * total + np.sqrt(room))
-        if l1 == 0:
+            excess = max(sizes[k] - level * l1, 0.0)
+            total, squares = total + excess, squares + excess * excess
+        norm = np.sqrt(squares)
+        step = (norm - level * weight) / (l1 * total / norm + weight) if norm > 0 else 0.0
+        level += step
+        if l1 == 0 or not step > 1e-7 * level:
             return level
 
 

@@ -9,7 +9,11 @@ from causalshrink.solvers.group_kernel import Storage
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.screening import padded
 
-_ALWAYS_GRAM = 300
+_ALWAYS_GRAM = 320
+_CACHED_CELLS = 1e6
+_MAX_DIAGONALISED = 1000
+# Eigenvalues are raised to this share of a group's largest, since single precision loses smaller ones.
+_LEAST_EIGENVALUE = 1e-6
 
 
 class Layout:
@@ -20,6 +24,11 @@ class Layout:
         self._places = np.full(self.columns.p, -1)
         self._rows: Floats = np.zeros((1, padded(self.columns.n)))
 
+    def better_with_all(self, count: int) -> bool:
+        """Whether the kernel checks every column quicker than working sets of this size are built."""
+        n, p = self.columns.n, self.columns.p
+        return p <= _ALWAYS_GRAM or (n < p <= 8 * count and n * p <= _CACHED_CELLS)
+
     def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats]:
         """The scaled columns, the state at zero, and left'left for a sparse design's implicit factor.
 
@@ -27,7 +36,7 @@ class Layout:
         """
         columns, m = self.columns, len(index)
         nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
-        if columns.gram is None and m > _ALWAYS_GRAM:
+        if columns.gram is None and m > min(_ALWAYS_GRAM, columns.n):
             if columns.design.sparse_columns() and (stored := columns.design.take(index).sparse_columns()):
                 return self._sparse(*stored, scale)
             if columns.n < m:
@@ -64,3 +73,30 @@ class Layout:
             values.data / np.repeat(scale, np.diff(values.indptr)),
         )
         return (read, write, *entries), np.concatenate([np.zeros(left.shape[1]), left.T @ y, y]), inner
+
+
+class Spectra:
+    """Groups' increasing eigenvalues, each followed by their eigenvectors, in one vector.
+
+    `sizes` holds the number of columns in each group, or zero for one that is not to be diagonalised.
+    """
+
+    def __init__(self, sizes: Ints) -> None:
+        self._waiting = sizes * (sizes <= _MAX_DIAGONALISED)
+        self._offsets, self._vector = np.full(len(sizes), -1), np.empty(0)
+
+    def of(self, groups: Ints, first: Ints, blocks: Floats) -> tuple[Ints, Floats]:
+        """Some groups' offsets, or −1, and the vector. Their Gram matrices start at rows `first`."""
+        waiting, self._waiting[groups] = self._waiting[groups], 0
+        for size in set(waiting.tolist()) - {0}:
+            grams = blocks[first[waiting == size, None] + np.arange(size), :size]
+            # Raising eigenvalues would freeze a column that is far shorter than its neighbours.
+            squares = grams.diagonal(axis1=1, axis2=2)
+            even = squares.min(axis=1) > 100 * _LEAST_EIGENVALUE * squares.max(axis=1)
+            values, vectors = np.linalg.eigh(grams[even])
+            values = np.maximum(values, _LEAST_EIGENVALUE * values[:, -1:])
+            spectra = np.concatenate([values[:, None], vectors.mT], axis=1)
+            offsets = len(self._vector) + size * (size + 1) * np.arange(len(spectra))
+            self._offsets[groups[waiting == size][even]] = offsets
+            self._vector = np.append(self._vector, spectra)
+        return self._offsets[groups], self._vector

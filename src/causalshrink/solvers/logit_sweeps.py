@@ -56,7 +56,7 @@ class LogitSweeps:
         for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
             checkpoint()
             measured = level if level < 0.8 * measured else measured
-            task = level, tolerance, credit, level == measured, carried(guesses, points, done)
+            task = level, tolerance, credit, level == measured, carried(guesses, points, done, 1)
             credit -= logit_kernel.settle(self._storage, self._obs, self._cols, *task)
             if credit < 0:
                 break

@@ -130,16 +130,18 @@ def padded(n: int) -> int:
 
 
 @kernel()
-def carried(guesses: Floats, solved: Floats, k: int) -> Floats:
+def carried(guesses: Floats, solved: Floats, k: int, span: int) -> Floats:
     """Fill and return row k of `solved`: guess k of a batch, corrected by the errors of those before it.
 
-    A guess is off by about as much as the last, plus the rate at which that was growing.
+    A guess is off by about as much as the last, plus the rate at which that grew over `span` levels.
     """
-    back = max(k - 2, 0)
+    back = max(k - 1 - span, 0)
+    rate = 1 / max(k - 1 - back, 1)
     for j in range(solved.shape[1]):
         solved[k, j] = guesses[k, j]
         if k:
-            error = 2 * (solved[k - 1, j] - guesses[k - 1, j]) - (solved[back, j] - guesses[back, j])
+            error = solved[k - 1, j] - guesses[k - 1, j]
+            error += rate * (error - solved[back, j] + guesses[back, j])
             solved[k, j] = guesses[k, j] + error if solved[k - 1, j] else 0.0
     return solved[k]
 
