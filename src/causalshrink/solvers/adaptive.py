@@ -26,7 +26,7 @@ class AdaptiveFamily(Family):
         """c."""
         return self.pilot.solve(regression, self.pilot_rate * regression.columns.mass)
 
-    def _lasso(self, regression: Regression) -> ElasticNetFamily:
+    def settled(self, regression: Regression) -> ElasticNetFamily:
         columns, coefs = regression.columns, self.pilot_coefs(regression)
         factors = np.ones(columns.p) if self.factors is None else self.factors
         used = np.abs(coefs) * np.sqrt(columns.sq_norms) > 1e-13 * regression.yty**0.5
@@ -36,7 +36,7 @@ class AdaptiveFamily(Family):
 
     def grid(self, regression: Regression) -> Floats:
         # A column enters at a level that grows like its coefficient to the power 1 + γ.
-        top = self._lasso(regression).grid(regression)[0]
+        top = self.settled(regression).grid(regression)[0]
         return top * np.geomspace(1, 0.003 ** (1 + self.gamma), GRID_SIZE)
 
     def widen(self, regression: Regression, levels: Floats, *, upward: bool) -> Floats:
@@ -45,7 +45,7 @@ class AdaptiveFamily(Family):
         return levels[-1] * np.geomspace(1, 0.1 ** (1 + self.gamma), GRID_SIZE // 4 + 1)[1:]
 
     def path(self, regression: Regression, levels: Floats) -> Floats:
-        return self._lasso(regression).path(regression, levels)
+        return self.settled(regression).path(regression, levels)
 
     def solve(self, regression: Regression, level: float) -> Floats:
-        return self._lasso(regression).solve(regression, level)
+        return self.settled(regression).solve(regression, level)

@@ -44,6 +44,10 @@ class Family(ABC):
     def grid(self, regression: Regression) -> Floats:
         """The default levels, decreasing."""
 
+    def settled(self, regression: Regression) -> Family:
+        """This family for one regression only, with any work done that every grid would repeat."""
+        return self
+
     def widen(self, regression: Regression, levels: Floats, *, upward: bool) -> Floats:
         """Further levels beyond one end of a default grid, decreasing; none if that end is the limit."""
         return levels[:0]

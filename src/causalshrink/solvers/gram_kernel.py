@@ -11,7 +11,10 @@ compilation.
 
 from math import copysign, inf, sqrt
 
-from numba.extending import register_jitable
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numba.extending import get_cython_function_address, register_jitable
 
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
@@ -30,6 +33,13 @@ SIGN, MEMBER, DIRECTION, COSINE, SINE, OLD_BETA, OLD_GRADIENT = range(9, SCRATCH
 _SINGULAR = 1e-13
 _ENTRIES_PER_ROUND = 12
 _WORK_PER_CALL = 2e9
+# LAPACK factorises about this many times as fast as adding one row after another does.
+_LAPACK_SPEED = 4
+_UPPER = ord("U")
+
+# numba can cache a call to a named symbol, but not one to an address.
+binding.add_symbol("causalshrink_dpotrf", get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"))
+_dpotrf = types.ExternalFunction("causalshrink_dpotrf", types.void(*[types.uintp] * 5))
 
 
 @_inner
@@ -145,6 +155,36 @@ def _insert(gram: Floats, factor: Floats, order: Ints, size: int, j: int, v: Flo
 
 
 @_inner
+def _factoring_costs(active: float, size: int) -> tuple[float, float]:
+    """The work of extending the factor to the support row by row, and of factorising that afresh."""
+    cube = active * active * active
+    return max(cube - size * size * size, 0.0) / 6, cube / (6 * _LAPACK_SPEED) + 3 * active * active
+
+
+@_inner
+def _factorise(gram: Floats, factor: Floats, order: Ints, count: int, v: Floats) -> int:
+    """Factorise the first `count` columns of `order`, up to any that earlier ones span. Returns the size."""
+    upper, integers = np.empty(1, np.uint8), np.empty(3, np.int32)
+    upper[0], at = _UPPER, integers.ctypes.data
+    integers[0], integers[1], integers[2] = count, len(factor), 1
+    # LAPACK promises nothing of a failed factorisation but where it failed.
+    while integers[2]:
+        for i in range(integers[0]):
+            row, source = factor[i], gram[order[i]]
+            for k in range(i):
+                row[k] = source[order[k]]
+            row[i] = source[order[i]] + v[L2, order[i]]
+        _dpotrf(upper.ctypes.data, at, factor.ctypes.data, at + 4, at + 8)
+        integers[0] = integers[2] - 1 if integers[2] else integers[0]
+    size = 0
+    for i in range(count):
+        j = order[i]
+        size += size == i < integers[0] and factor[i, i] * factor[i, i] > _SINGULAR * (gram[j, j] + v[L2, j])
+        v[MEMBER, j] = i < size
+    return size
+
+
+@_inner
 def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v: Floats) -> int:
     """One round of the active-set method: let violators in, then minimise over the support.
 
@@ -159,6 +199,13 @@ def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v
         if v[BETA, order[i]] == 0:
             _remove(factor, order, size, i, v)
             size -= 1
+    count = size
+    for j in range(m):
+        order[count] = j
+        count += v[BETA, j] != 0 and not v[MEMBER, j]
+    by_row, afresh = _factoring_costs(float(count), size)
+    if afresh < by_row:
+        size = _factorise(gram, factor, order, count, v)
     for j in range(m):
         excess = _violation(v, j)
         waiting = excess / v[NORM, j] if settled and excess > v[SLACK, j] else 0.0
@@ -246,7 +293,8 @@ def solve_levels(
                 slack = tolerance * v[L1, j] + ROUNDING * terms * v[NORM, j]
                 v[SLACK, j] = slack if v[UNIT_L1, j] < inf else inf
                 optimal &= _violation(v, j) <= v[SLACK, j]
-            factoring = (active * active * active - size * size * size) / 6 if active > size else 0.0
+            by_row, afresh = _factoring_costs(active, size)
+            factoring = min(by_row, afresh)
             # An exact answer also needs independent columns, which only the factor can vouch for.
             if optimal and (rounds > 0 or tolerance > 0 or factoring > _WORK_PER_CALL):
                 break
@@ -254,7 +302,7 @@ def solve_levels(
                 progress[0] = size
                 return index
             progress[1] += 1
-            at_hand = size > 0 and factoring < 20 * active * active
+            at_hand = size > 0 and by_row < 20 * active * active
             if optimal or rounds > 0 or at_hand or (active > 0 and swept > factoring + 4 * active * m):
                 size = _finish(gram, factor, order, size, rounds == 1 or rounds == 2, v)
                 rounds, work = rounds + 1, work + factoring + 10 * m * (active + 10)

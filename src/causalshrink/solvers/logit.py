@@ -183,7 +183,7 @@ class Logit(screening.Problem):
         """Take steps at each level whose excess is above one, and write its solution into `result`."""
         points, pending, before = result, np.arange(len(levels)), np.full(len(levels), np.inf)
         # A Hessian costs more the wider it is, so a wide one is put up with for longer.
-        slow = 0.2 if len(self._index) < 200 else 0.5
+        slow = min(max(len(self._index) / 1000, 0.2), 0.5)
         for _ in range(_MAX_STEPS):
             checkpoint()
             left = ~(excess <= 1)

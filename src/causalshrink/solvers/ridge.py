@@ -13,6 +13,8 @@ from causalshrink.solvers.regression import Columns
 
 # A Gram matrix squares the condition number, so it serves only penalties above this share of its norm.
 _GRAM_PRECISION = 1e-7
+# Without squaring, an eigenvalue is told from zero down to this share of the largest.
+_NULL = 1e-22
 _INTERPOLATED = 1e-10
 _BLOCK_CELLS = 1 << 20
 
@@ -35,10 +37,13 @@ class Spectrum:
         floor = top * len(values) * np.finfo(float).eps
         lowest = values[-min(int(live.sum()), columns.room) :].min(initial=top)
         self._gram_limit = _GRAM_PRECISION * top - max(lowest, 0)
+        weak = values < _GRAM_PRECISION * top
+        if smallest < self._gram_limit and values[weak].max() <= floor and self._null(vectors[:, weak], top):
+            self._gram_limit = 0.0
         self._exact = smallest < self._gram_limit
         if self._exact:
             values, vectors = self._singular_values()
-            floor = top * 1e-22
+            floor = top * _NULL
         # Rounding can lift a direction that was partialled out above any floor, so count them too.
         kept = (values > floor) & (np.argsort(np.argsort(-values)) < columns.room)
         self.values, self.vectors = values[kept], vectors[:, kept]
@@ -51,6 +56,14 @@ class Spectrum:
         if self.wide:
             return self.columns.design.row_gram(self.inverse_scale)
         return self.columns.full_gram() * np.outer(self.inverse_scale, self.inverse_scale)
+
+    def _null(self, vectors: Floats, top: float) -> bool:
+        """Whether no row varies along these eigenvectors, as with a full set of dummies."""
+        if self.wide:
+            return False
+        return bool(
+            self.columns.design.row_squares(vectors * self.inverse_scale[:, None]).sum() <= _NULL * top
+        )
 
     def _singular_values(self) -> tuple[Floats, Floats]:
         self.wide = False

@@ -89,6 +89,7 @@ class Validation:
         self.family, self.regression, self.splits = family, regression, splits
         columns = regression.columns
         self._fold = _fold_of_each_row(splits, columns.n)
+        self._settled: dict[int, Family] = {}
         self._moments = None
         fits = len(splits) * columns.p**2 <= _MAX_FOLD_GRAM_CELLS
         if self._fold is not None and fits and family.wants_gram(columns):
@@ -134,7 +135,9 @@ class Validation:
             training, means, mean = self.regression.training(
                 train, whole.gram - grams[k], products.sum(axis=0) - products[k]
             )
-        coefs = self.family.path(training, levels * (training.columns.mass / whole.mass))
+        if k not in self._settled:
+            self._settled[k] = self.family.settled(training)
+        coefs = self._settled[k].path(training, levels * (training.columns.mass / whole.mass))
         return coefs, mean - coefs @ means
 
     def _fold_losses(self, k: int, levels: Floats) -> Floats:
