@@ -5,6 +5,7 @@ import pytest
 from reference import assert_close
 from scipy import sparse
 
+from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor
 from causalshrink.design.projection import Projection
 from causalshrink.design.span import Span
@@ -112,3 +113,13 @@ def test_transformations_and_factorisations(pair):
             assert_close(ours.T @ ours, theirs.T @ theirs)
             seen.append(code)
     assert sorted(seen) == list(range(FIRST.levels))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 1), (7, 2), (6, 5), (9, 13), (20_001, 6)])
+def test_fused_sums_count_every_row_and_column_once(shape, order):
+    rng = np.random.default_rng(0)
+    x, (vectors, weights) = rng.normal(size=shape), rng.random((2, shape[0], 3))
+    sums, squares = DenseDesign(np.asarray(x, order=order)).weighted_sums(vectors, weights)
+    assert_close(sums, x.T @ vectors, 1e-12)
+    assert_close(squares, x.T**2 @ weights, 1e-12)

@@ -316,3 +316,50 @@ def test_results_pickle_and_let_go_of_large_data():
     assert held() is None
     with pytest.raises(cs.InputError, match="does not keep large data"):
         fit.sensitivity()
+
+
+def wide_frame():
+    """Long runs of each numeric type, with gaps, between columns of other kinds."""
+    rng = np.random.default_rng(0)
+    draws = {
+        "float64": rng.normal(size=(300, 11)),
+        "int64": rng.integers(0, 9, (300, 9)),
+        "bool": rng.random((300, 8)) < 0.5,
+        "float32": rng.integers(0, 99, (300, 10)) / 4,
+        "uint8": rng.integers(0, 255, (300, 8)),
+    }
+    runs = [pd.DataFrame(x.astype(dtype)).add_prefix(f"{dtype}_") for dtype, x in draws.items()]
+    frame = pd.concat(runs, axis=1).astype({"int64_3": "Int64", "bool_2": "boolean"})
+    frame.loc[3, "float64_4"], frame.loc[5, "int64_3"], frame.loc[8, "bool_2"] = np.nan, pd.NA, pd.NA
+    frame.insert(0, "y", rng.normal(size=300))
+    frame.insert(12, "kind", rng.choice(list("abc"), 300))
+    return frame.assign(d=rng.normal(size=300))
+
+
+@pytest.mark.parametrize("text", [False, True])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pd.DataFrame.copy,
+        pd.DataFrame.convert_dtypes,
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        pl.from_pandas,
+        lambda frame: pa.concat_tables(pa.Table.from_pandas(frame).slice(start, 150) for start in (0, 150)),
+    ],
+)
+def test_runs_of_columns_are_read_as_single_columns_are(convert, text):
+    frame = wide_frame() if text else wide_frame().drop(columns="kind")
+    clean = pd.get_dummies(frame.dropna(), drop_first=True).astype(float)
+    regressors = np.column_stack([clean.pop("d"), np.ones(len(clean)), clean.drop(columns="y")])
+    with pytest.warns(cs.CausalShrinkWarning, match="Dropped 3 rows"):
+        fit = cs.ols(convert(frame), outcome="y", treatment="d", controls=list(frame.columns[1:-1]))
+    assert fit.params["d"] == pytest.approx(np.linalg.lstsq(regressors, clean["y"])[0][0], rel=1e-10)
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_long_identifiers_stay_distinct_in_a_run_of_integers_with_nulls(make):
+    rng, ids = np.random.default_rng(0), [2**60 + k % 20 for k in range(99)]
+    columns = {f"id{j}": [None, *ids] for j in range(9)} | {name: rng.normal(size=100) for name in "yd"}
+    with pytest.warns(cs.CausalShrinkWarning, match="Dropped 1 row"):
+        fit = cs.ols(make(columns), outcome="y", treatment="d", cluster="id4")
+    assert fit.sample.clusters == {"id4": 20}

@@ -18,6 +18,7 @@ from causalshrink.runtime import check_size, kernel
 _MAX_CANCELLATION = 1e3
 # With more vectors than this, BLAS is faster than one fused loop.
 _MAX_FUSED = 6
+_RUN = 8192
 _VECTORISE = {"reassoc", "contract"}
 
 
@@ -59,15 +60,26 @@ def _sum_by_row(values: Floats, left: Floats, shift: Floats, weights: Floats, ou
 
 @kernel(fastmath=_VECTORISE)
 def _sum_by_column(columns: Floats, left: Floats, shift: Floats, weights: Floats, out: Floats) -> None:
-    for j in range(len(columns)):
-        column, centre = columns[j], shift[j]
-        for k in range(len(weights)):
-            linear, quadratic, sums, squares = weights[k, 0], weights[k, 1], 0.0, 0.0
-            for i in range(len(column)):
-                value = column[i] - left[i] * centre
-                sums += linear[i] * value
-                squares += quadratic[i] * value * value
-            out[k, 0, j], out[k, 1, j] = sums, squares
+    # Four distant columns share each load of the weights, a run of which stays in the cache. Past the
+    # end, the last column is repeated into the spare places of `out`.
+    last, step = len(columns) - 1, (len(columns) + 3) // 4
+    for start in range(0, len(left), _RUN):
+        run = slice(start, start + _RUN)
+        for a in range(step):
+            b, c, d = min(a + step, last), min(a + 2 * step, last), min(a + 3 * step, last)
+            run_a, run_b, run_c, run_d = columns[a][run], columns[b][run], columns[c][run], columns[d][run]
+            scales, shift_a, shift_b, shift_c, shift_d = left[run], shift[a], shift[b], shift[c], shift[d]
+            b, c, d = a + step, a + 2 * step, a + 3 * step
+            for k in range(len(weights)):
+                linear, quadratic, s, q = weights[k, 0][run], weights[k, 1][run], out[k, 0], out[k, 1]
+                sa, sb, sc, sd, qa, qb, qc, qd = s[a], s[b], s[c], s[d], q[a], q[b], q[c], q[d]
+                for i in range(len(scales)):
+                    xa, xb = run_a[i] - scales[i] * shift_a, run_b[i] - scales[i] * shift_b
+                    xc, xd = run_c[i] - scales[i] * shift_c, run_d[i] - scales[i] * shift_d
+                    u, w = linear[i], quadratic[i]
+                    sa, sb, sc, sd = sa + u * xa, sb + u * xb, sc + u * xc, sd + u * xd
+                    qa, qb, qc, qd = qa + w * xa * xa, qb + w * xb * xb, qc + w * xc * xc, qd + w * xd * xd
+                s[a], s[b], s[c], s[d], q[a], q[b], q[c], q[d] = sa, sb, sc, sd, qa, qb, qc, qd
 
 
 @kernel()
@@ -113,13 +125,13 @@ class DenseDesign(LocalDesign):
         (n, p), k, by_row = self.shape, weights.shape[1], self.values.flags.c_contiguous
         paired = np.zeros((k + k % 2 * by_row, 2, n))
         paired[:k, 0], paired[:k, 1] = vectors.T, weights.T
-        out = np.empty((len(paired), 2, p))
+        out = np.zeros((len(paired), 2, p if by_row else p + 3))
         shared = [read_only(np.ascontiguousarray(vector)) for vector in (left, shift)]
         if by_row:
             _sum_by_row(read_only(self.values), *shared, paired.reshape(len(paired) // 2, 4, n), out)
         else:
             _sum_by_column(read_only(self.values.T), *shared, paired, out)
-        return out[:k, 0].T, out[:k, 1].T
+        return out[:k, 0, :p].T, out[:k, 1, :p].T
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:

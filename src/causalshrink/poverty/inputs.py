@@ -17,7 +17,8 @@ from causalshrink.poverty.census import Census, Covariates, Places, require_colu
 from causalshrink.results.poverty import COLUMNS
 from causalshrink.results.summary import number
 from causalshrink.sample.arguments import is_absent, named_terms
-from causalshrink.sample.frames import as_frame, as_numbers, column, has_column, is_text
+from causalshrink.sample.columnar import as_frame
+from causalshrink.sample.frames import as_numbers, column, has_column, is_text
 from causalshrink.sample.parents import read_hierarchy
 from causalshrink.sample.sample import Sample, read_sample
 from causalshrink.solvers.hierarchy import Hierarchy

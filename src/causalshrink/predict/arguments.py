@@ -15,9 +15,7 @@ from scipy import sparse
 from causalshrink.arrays import Variable
 from causalshrink.errors import InputError, counted
 from causalshrink.sample.arguments import is_dask
-from causalshrink.sample.frames import (
-    as_frame,
-)
+from causalshrink.sample.columnar import as_frame
 
 _ARGUMENTS = {"controls": "X", "outcome": "y", "weights": "sample_weight"}
 

@@ -11,8 +11,9 @@ from scipy import sparse
 from causalshrink.arrays import Matrix, Variable
 from causalshrink.design.dense import read_only
 from causalshrink.errors import InputError
+from causalshrink.sample.columnar import as_pandas
 from causalshrink.sample.formula import Part, Term
-from causalshrink.sample.frames import as_pandas, check_column, check_columns, has_column
+from causalshrink.sample.frames import check_column, check_columns, has_column
 from causalshrink.sample.parse import parse
 from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_matrix
 
@@ -108,10 +109,14 @@ def read_source(
     role: str, value: Variable, frame: pd.DataFrame | None, free: Sequence[Hashable], indexed: bool
 ) -> Source:
     """The source for one argument. `indexed` says whether the frame's index came from the user."""
+    index = frame.index if indexed and frame is not None else None
+    if role not in LABEL_ROLES and frame is not None and (names := _as_names(role, value, frame)):
+        check_columns(frame, names, role)
+        return _columns_source(role, frame, list(dict.fromkeys(names)), index)
     terms = named_terms(role, value, frame, free)
     if terms is not None:
         assert frame is not None
-        return frame_source(role, frame, terms, frame.index if indexed else None)
+        return frame_source(role, frame, terms, index)
     if sparse.issparse(value):
         if role in LABEL_ROLES:
             raise InputError(f"{role}= got a sparse matrix; give one label for each row.")
@@ -136,16 +141,21 @@ def read_source(
         check_column(value, value.columns[value.columns.duplicated()][0], role)
     if isinstance(value.columns, pd.RangeIndex):
         value = value.set_axis(default_names(role, value.shape[1]), axis=1)
-    return frame_source(role, value, [(Part.lookup(name),) for name in value.columns.tolist()], index)
+    return _columns_source(role, value, value.columns.tolist(), index)
 
 
 def frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> Source:
-    """The source for terms on a frame; plain numeric columns skip the encoder."""
-    if role not in LABEL_ROLES and all(len(term) == 1 and term[0].kind == "column" for term in terms):
-        names = [term[0].variables[0] for term in terms]
-        if (matrix := numeric_matrix(frame, names, role)) is not None:
-            return MatrixSource(role, matrix, list(map(str, names)), index, names)
+    """The source for terms on a frame."""
+    if all(len(term) == 1 and term[0].kind == "column" for term in terms):
+        return _columns_source(role, frame, [term[0].variables[0] for term in terms], index)
     return FrameSource(role, frame, terms, index)
+
+
+def _columns_source(role: str, frame: pd.DataFrame, names: list[Hashable], index: pd.Index | None) -> Source:
+    """Plain numeric columns skip the encoder."""
+    if role not in LABEL_ROLES and (matrix := numeric_matrix(frame, names, role)) is not None:
+        return MatrixSource(role, matrix, list(map(str, names)), index, names)
+    return FrameSource(role, frame, [(Part.lookup(name),) for name in names], index)
 
 
 def _side_by_side(role: str, values: Sequence[Any]) -> tuple[pd.DataFrame, pd.Index]:

@@ -216,6 +216,9 @@ class Encoder:
         return dict(zip(factors, np.unravel_index(cells, self._shape(factors)), strict=True))
 
     def _names(self, term: Term, cells: Ints) -> Iterator[str]:
+        if len(term) == 1 and term[0] not in self.levels:
+            yield from self._labels[term[0]]
+            return
         factors = [part for part in term if part in self.levels]
         numeric = [part for part in term if part not in self.levels]
         codes = self._codes(factors, cells) if factors else {}

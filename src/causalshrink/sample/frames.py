@@ -1,5 +1,6 @@
 """Data frames as people hold them, and what their columns mean."""
 
+import itertools
 import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -16,53 +17,10 @@ from causalshrink.errors import InputError, listing, suggestion
 _NUMBER_LIKE = re.compile(r"\s*[-+−(<>]?[$€£]?\s*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*")
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_OBJECTS = {"date", "datetime", "datetime64"}
+_SHORT, _MAX_COPIED = 5000, 3e7
 
-
-def as_pandas(value: Any) -> Any:
-    """A polars or Arrow frame or series as its pandas twin; anything else as it is."""
-    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow", "narwhals"):
-        return value
-    import narwhals as nw
-
-    wrapped = nw.from_native(value, allow_series=True, pass_through=True)
-    if isinstance(wrapped, nw.LazyFrame):
-        wrapped = wrapped.collect()
-    if isinstance(wrapped, nw.Series):
-        return pd.Series(_array(wrapped), name=wrapped.name or None, copy=False)
-    if isinstance(wrapped, nw.DataFrame):
-        return pd.DataFrame({column.name: _array(column) for column in wrapped.iter_columns()}, copy=False)
-    return np.asarray(value)
-
-
-def as_frame(argument: str, data: Any) -> Any:
-    """As `as_pandas`, for an argument that may also be a dict of columns."""
-    if not isinstance(data, dict):
-        return as_pandas(data)
-    try:
-        return pd.DataFrame(data)
-    except ValueError as error:
-        raise InputError(f"{argument}= is a dict, so its values must be columns of one length.") from error
-
-
-def _array(column: Any) -> Any:
-    # Going through NumPy spares polars users from installing pyarrow.
-    import narwhals as nw
-
-    dtype = column.dtype
-    if isinstance(dtype, nw.Enum):
-        return pd.Categorical(column.to_list(), dtype.categories)
-    if isinstance(dtype, nw.Categorical):
-        return pd.Categorical(column.to_list())
-    if dtype.is_nested():
-        return pd.Series(column.to_list(), dtype=object).array
-    if isinstance(dtype, nw.Int128 | nw.UInt128):
-        return column.cast(nw.Float64).to_numpy()
-    if isinstance(dtype, nw.Int64 | nw.UInt64) and column.null_count():
-        # `to_numpy` would give floats, in which long identifiers run together.
-        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone).array
-    return column.to_numpy()
+LONG_RUN = 8
+"""So many neighbouring columns of one type cost pandas less as a block."""
 
 
 def has_column(frame: pd.DataFrame, name: Any) -> bool:
@@ -100,12 +58,34 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
 
 
-def finite_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Hashable, Any]:
+def column_places(frame: pd.DataFrame) -> dict[Hashable, int]:
+    """Each column's position; empty if a label repeats."""
+    places = dict(zip(frame.columns.tolist(), itertools.count()))
+    return places if len(places) == frame.shape[1] else {}
+
+
+def finite_numbers(frame: pd.DataFrame, names: Sequence[Hashable]) -> dict[Hashable, Any]:
     """The arrays, in their own types, of those named columns that need no more checks than one sum."""
-    columns = ((name, column(frame, name)) for name in names)
-    arrays = {name: values.values for name, values in columns if is_plain_number(values.dtype)}
+    places, dtypes, arrays = column_places(frame), frame.dtypes.to_numpy(), dict[Hashable, Any]()
+    if len(names) >= LONG_RUN and worth_copying(len(frame), len(names)):
+        found = sorted((places[name], name) for name in set(names) if name in places)
+        # Along a run of neighbours, a column's position less its rank is constant.
+        for (_, dtype), run in itertools.groupby(
+            enumerate(found), lambda e: (e[1][0] - e[0], dtypes[e[1][0]])
+        ):
+            positions, labels = zip(*(each for _, each in run), strict=True)
+            if len(labels) >= LONG_RUN and is_plain_number(dtype):
+                block = frame.iloc[:, positions[0] : positions[-1] + 1].to_numpy()
+                arrays.update(zip(labels, block.T, strict=True))
+    columns = ((name, column(frame, name)) for name in names if name not in arrays)
+    arrays |= {name: values.values for name, values in columns if is_plain_number(values.dtype)}
     with np.errstate(all="ignore"):
         return {name: x for name, x in arrays.items() if x.dtype.kind != "f" or math.isfinite(x @ x)}
+
+
+def worth_copying(rows: int, columns: int) -> bool:
+    """Whether a run of columns is better copied as one block than handled one by one, without a copy."""
+    return rows <= _SHORT or rows * columns <= _MAX_COPIED
 
 
 def missing_rows(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[str, Mask]:

@@ -27,7 +27,8 @@ from causalshrink.errors import (
 )
 from causalshrink.results.records import SampleInfo
 from causalshrink.sample.arguments import is_absent, is_dask, read_source
-from causalshrink.sample.frames import as_frame, has_column
+from causalshrink.sample.columnar import as_frame
+from causalshrink.sample.frames import has_column
 from causalshrink.sample.roles import check_clusters, separate_roles
 from causalshrink.sample.rows import common_rows, role_factors, usable_rows
 from causalshrink.sample.sources import Block, FrameSource, Source

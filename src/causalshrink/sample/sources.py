@@ -26,6 +26,7 @@ from causalshrink.sample.frames import (
     as_codes,
     as_numbers,
     column,
+    column_places,
     finite_numbers,
     is_plain_number,
     missing_rows,
@@ -221,30 +222,43 @@ class FrameSource(Source):
 
 def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], role: str) -> Floats | None:
     """Columns of real numbers as one matrix, read-only if it is the frame's own; None for other columns."""
-    places = {name: j for j, name in enumerate(frame.columns.tolist())}
-    if len(places) < frame.shape[1] or not all(name in places for name in names):
+    places = column_places(frame)
+    if not all(name in places for name in names):
         return None
     if len(names) == 1:
         values = frame[names[0]]
         return read_only(as_numbers(values, role)[:, None]) if values.dtype.kind in "fiub" else None
     positions = np.array([places[name] for name in names], dtype=int)
-    counts = Counter(frame.dtypes.to_numpy()[positions].tolist())
+    dtypes = frame.dtypes.to_numpy()
+    counts = Counter(dtypes[positions].tolist())
     if not all(dtype.kind in "fiub" for dtype in counts):
         return None
     compact = sum(count for dtype, count in counts.items() if getattr(dtype, "itemsize", 0) < 4)
     what = f"{role}=, with {compact:,} columns of booleans, small integers or sparse values,"
     check_size(len(frame) * compact, what, "Pass a SciPy sparse matrix, or the factors behind the dummies.")
-    if names and all(map(is_plain_number, counts)) and (chosen := _at_once(frame, positions)) is not None:
-        matrix = chosen.to_numpy(dtype=float)
-        return read_only(matrix) if np.may_share_memory(matrix, frame[names[0]].values) else matrix
+    consecutive = bool(np.all(np.diff(positions) == 1))
+    if names and (consecutive or len(frame) < _SHORT_FRAME):
+        part = slice(positions[0], positions[-1] + 1) if consecutive else positions
+        # Cutting a frame costs more for each column kept than converting a few more columns does.
+        whole = (
+            consecutive
+            and len(names) > 0.9 * len(dtypes)
+            and all(each.kind in "fiub" for each in set(dtypes))
+        )
+        matrix = _floats(frame)[:, part] if whole else _floats(frame.iloc[:, part])
+        first = frame[names[0]].values
+        return (
+            read_only(matrix)
+            if is_plain_number(first.dtype) and np.may_share_memory(matrix, first)
+            else matrix
+        )
     matrix = np.empty((len(frame), len(names)), order="F")
     for j, values in enumerate(frame[name] for name in names):
         matrix[:, j] = values.values if is_plain_number(values.dtype) else as_numbers(values, role)
     return matrix
 
 
-def _at_once(frame: pd.DataFrame, positions: Ints) -> pd.DataFrame | None:
-    """The columns as a frame, if pandas can give that quicker than it gives each by itself."""
-    if np.all(np.diff(positions) == 1):
-        return frame if len(positions) == frame.shape[1] else frame.iloc[:, positions[0] : positions[-1] + 1]
-    return frame.iloc[:, positions] if len(frame) < _SHORT_FRAME else None
+def _floats(frame: pd.DataFrame) -> Floats:
+    if all(map(is_plain_number, set(frame.dtypes.to_numpy()))):
+        return frame.to_numpy(dtype=float)
+    return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
