@@ -72,6 +72,23 @@ print(solve_levels.stats.cache_path, cs.ridge_path([[0.0], [1.0]], [1, 3], [0]).
     assert python("-c", code).split() == ["None", "2.0"]
 
 
+def test_a_cache_file_that_another_process_overwrote_is_not_run(tmp_path, monkeypatch):
+    script = tmp_path / "first.py"
+    script.write_text("""
+import numpy as np
+from causalshrink.runtime import kernel
+@kernel()
+def first(values):
+    return values[0]
+print(first(np.ones(1)), first(np.ones(1, np.int64)), sum(first.stats.cache_hits.values()))
+""")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert python(script).split() == ["1.0", "1", "0"]
+    for_floats, for_integers = sorted(tmp_path.rglob("*.nbc"))
+    for_floats.write_bytes(for_integers.read_bytes())
+    assert python(script).split() == ["1.0", "1", "1"]
+
+
 def test_no_kernel_uses_a_name_from_another_of_our_files():
     """numba would keep running the old code after an edit there, or after an upgrade."""
     kernels = 0

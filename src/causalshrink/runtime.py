@@ -79,14 +79,36 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     The cache is renewed only when the kernel's own file changes, so all that it calls belongs there.
     """
     from numba import njit
+    from numba.extending import is_jitted
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:
-            return njit(cache=True, nogil=True, **options)(function)
+            dispatcher = njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # numba found no folder to write to, as in a read-only container.
             return njit(nogil=True, **options)(function)
+        if is_jitted(dispatcher):
+            dispatcher._cache._cache_file = _LabelledCache(dispatcher._cache._cache_file)
+        return dispatcher
 
     return compiled
+
+
+class _LabelledCache:
+    """numba's cache files, each holding what it was compiled for, so that a wrong one is compiled again.
+
+    Two processes that compile different signatures at once can pick the same file name. numba would
+    then run one's machine code on the other's arguments, in every later process too.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: Any, code: Any) -> None:
+        self._files.save(key, (key, code))
+
+    def load(self, key: Any) -> Any:
+        stored = self._files.load(key)
+        return stored[1] if stored and stored[0] == key else None
 
 
 @functools.cache
