@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from causalshrink.arrays import Floats
+from causalshrink.arrays import Floats, Ints
 from causalshrink.causal.ate.nuisance import Models, Nuisance
 from causalshrink.design.projection import Projection
-from causalshrink.design.qr import orthonormal_basis
+from causalshrink.design.qr import orthonormal_basis, orthonormalised
 from causalshrink.errors import OverlapWarning, warn
 from causalshrink.inference.covariance import Covariance
 from causalshrink.inference.equation import Equation, Hat
@@ -68,10 +68,20 @@ def _hat(models: Models, nuisance: Nuisance) -> Hat:
     """The outcome models of both arms as one regression. Cross-fitted ones have no leverage."""
     sample, z = models.sample, models.assigned
     projection = Projection(sample.n, sample.weights)
-    parts = [(z * projection.root)[:, None]]
+    parts: list[tuple[Ints | slice, Floats]] = [
+        (slice(None), orthonormalised(projection.partial(z[:, None] * 1.0)))
+    ]
+    # The arms share no row, so their columns, centred within each, are orthogonal already.
     for arm, used in nuisance.regressors.items():
-        parts.append(models.columns.design.take(used).to_dense() * (z == arm)[:, None])
-    return Hat(projection, None, orthonormal_basis(projection.residualize(np.hstack(parts)))[0])
+        rows = np.flatnonzero(z == arm)
+        values = models.columns.design.take(used).rows(rows).to_dense()
+        unit = orthonormalised(projection.root[rows, None])
+        parts.append((rows, orthonormal_basis(values - unit * (unit.T @ values))[0]))
+    basis, start = np.zeros((sample.n, sum(part.shape[1] for _, part in parts))), 0
+    for where, part in parts:
+        basis[where, start : start + part.shape[1]] = part
+        start += part.shape[1]
+    return Hat(projection, None, basis)
 
 
 def ratio(first: Equation, reduced: Equation) -> Equation:
