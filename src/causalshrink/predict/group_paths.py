@@ -45,6 +45,7 @@ def sparse_group_lasso_path(
     penalty_factor: Any = None,
     sample_weight: Variable = None,
     formula: str | None = None,
+    exact: bool = False,
 ) -> Path:
     """Minimise RSS + λ (α‖b‖₁ + (1 − α) Σ_g √p_g ‖b_g‖₂), with α = `l1_ratio`, at each of several λ.
 
@@ -53,7 +54,7 @@ def sparse_group_lasso_path(
     sample, recipe = read_training(X, y, formula, sample_weight)
     problem, options = Problem.of(sample), shape_options(standardize, penalty_factor, sample.controls)
     family = group_family(problem, groups, l1_ratio, hierarchy, formula, options)
-    return trace(family, problem, recipe, penalties)
+    return trace(family, problem, recipe, penalties, exact)
 
 
 def group_lasso_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:

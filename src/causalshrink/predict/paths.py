@@ -70,14 +70,16 @@ def elastic_net_family(l1_ratio: float, options: dict[str, Any]) -> Family:
     return ElasticNetFamily(l1_ratio=float(l1_ratio), **options)
 
 
-def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any) -> Path:
+def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any, exact: bool = False) -> Path:
     """A family's path at the user's penalties, or on its own grid."""
+    check_choice("exact", exact, [True, False])
     regression = problem.regression
     levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
     check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
-    # A short or narrow path at given penalties is usually for comparison, and cheap to solve exactly.
-    cheap = len(levels) <= 20 or regression.columns.p <= 500
-    if penalties is not None and cheap and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
+    # Given penalties are often for comparison, so they are solved exactly where that is cheap.
+    cheap = len(levels) <= 30 or (isinstance(family, ElasticNetFamily) and regression.columns.p <= 500)
+    exact = exact or (penalties is not None and cheap)
+    if exact and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
         family = replace(family, tolerance=0.0)
     with serial_lapack:
         if isinstance(family, LogitFamily):
@@ -114,20 +116,21 @@ def elastic_net_path(
     penalty_factor: Any = None,
     sample_weight: Variable = None,
     formula: str | None = None,
+    exact: bool = False,
 ) -> Path:
     """Minimise RSS + λ (α‖b‖₁ + (1 − α)‖b‖²), with α = `l1_ratio`, at each of several λ.
 
     Parameters
     ----------
     X, y, sample_weight : As in `Lasso.fit`.
-    penalties : The values of λ, at which the optimality conditions then hold to rounding. By default,
-        100 values from the smallest that selects nothing down to 1% of it, with each column's
-        condition met to 0.09% of its penalty.
+    penalties : The values of λ. By default, 100 from the smallest that selects nothing down to 1% of it.
+    exact : Meet the optimality conditions to rounding, as is done anyway for up to 30 given penalties.
+        Otherwise each column's condition holds to 0.1% of its penalty, or better.
     standardize, penalty_factor, formula : As in `Lasso`.
     """
     sample, recipe = read_training(X, y, formula, sample_weight)
     options = shape_options(standardize, penalty_factor, sample.controls)
-    return trace(elastic_net_family(l1_ratio, options), Problem.of(sample), recipe, penalties)
+    return trace(elastic_net_family(l1_ratio, options), Problem.of(sample), recipe, penalties, exact)
 
 
 def lasso_path(X: Any, y: Variable = None, penalties: Any = None, **options: Any) -> Path:
@@ -161,6 +164,7 @@ def logistic_path(
     penalty_factor: Any = None,
     sample_weight: Variable = None,
     formula: str | None = None,
+    exact: bool = False,
 ) -> Path:
     """Minimise deviance + λ (α‖b‖₁ + (1 − α)‖b‖²), with α = `l1_ratio`, at each of several λ.
 
@@ -170,7 +174,7 @@ def logistic_path(
     sample, recipe, _ = read_classes(X, y, formula, sample_weight, None)
     options = shape_options(standardize, penalty_factor, sample.controls)
     family = LogitFamily(l1_ratio=check_number("l1_ratio", l1_ratio, 0, 1), **options)
-    return trace(family, Problem.of(sample), recipe, penalties)
+    return trace(family, Problem.of(sample), recipe, penalties, exact)
 
 
 @within_memory()

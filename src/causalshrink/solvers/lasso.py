@@ -72,7 +72,7 @@ class WorkingSet:
 class _Screened(screening.Problem):
     """The lasso from some starting coefficients, on working sets."""
 
-    batch = 14
+    batch = 12
 
     def __init__(self, solver: WorkingSet, start: Floats) -> None:
         self._solver, self._regression = solver, solver.regression
@@ -86,9 +86,13 @@ class _Screened(screening.Problem):
         return min(self.batch, len(levels))
 
     def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
-        # A spare column costs a Gram block much, and a missed one costs a second pass.
-        near = (0.8 - 0.015 * len(levels)) * levels[-1]
-        chosen = screening.likely(expected, near, required, 35 * len(levels))
+        # A spare column costs a Gram block much, and a missed one a second pass, which may be dearer still.
+        if self._regression.columns.design.remote:
+            chosen = screening.likely(
+                expected, (0.8 - 0.015 * len(levels)) * levels[-1], required, 35 * len(levels)
+            )
+        else:
+            chosen = screening.likely(expected, 0.9 * levels[-1], required)
         chosen[self._solver.support] = True
         return chosen
 
