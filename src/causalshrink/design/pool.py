@@ -24,11 +24,15 @@ def _copy_block(matrix: Floats, index: Ints, out: Floats) -> None:
             target[j] = row[index[j]]
 
 
-def block(gram: Floats, index: Ints) -> Floats:
-    """Some rows and the same columns of a matrix, which the caller must not write to."""
+def block(gram: Floats, index: Ints, room: Floats | None = None) -> Floats:
+    """Some rows and the same columns of a matrix, which the caller must not write to.
+
+    A copy goes into the vector `room`, if given. Fresh memory takes longer to map than to fill.
+    """
     if len(index) == len(gram) and (index == np.arange(len(index))).all():
         return gram
-    out = np.empty((len(index), len(index)))
+    m = len(index)
+    out = np.empty((m, m)) if room is None else room[: m * m].reshape(m, m)
     _copy_block(read_only(np.ascontiguousarray(gram)), index.astype(np.uint64), out)
     return out
 
@@ -56,8 +60,8 @@ class Pool:
             self._number(index)
         return self._held, self._positions[index]
 
-    def gram(self, index: Ints) -> Floats:
-        """The Gram matrix of these columns, which the caller must not write to."""
+    def gram(self, index: Ints, room: Floats | None = None) -> Floats:
+        """The Gram matrix of these columns, as `block` gives it."""
         held, positions = self.holding(index)
         if self._too_many(index):
             return held.gram()
@@ -68,7 +72,7 @@ class Pool:
             else:
                 self._gram = held.gram()
             self._known = count
-        return block(self._gram, positions)
+        return block(self._gram, positions, room)
 
     def _extend_gram(self, known: int, count: int) -> None:
         check_gram_size(count)

@@ -77,7 +77,8 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any, exac
     levels = family.grid(regression) if penalties is None else checked_grid("penalties", penalties)
     check_size(len(levels) * regression.columns.p, f"A path of {len(levels):,} penalties", "Use fewer.")
     # Given penalties are often for comparison, so they are solved exactly where that is cheap.
-    cheap = len(levels) <= 30 or (isinstance(family, ElasticNetFamily) and regression.columns.p <= 500)
+    plain_lasso = isinstance(family, ElasticNetFamily) and family.l1_ratio == 1
+    cheap = len(levels) <= 30 or (plain_lasso and regression.columns.p <= 500)
     exact = exact or (penalties is not None and cheap)
     if exact and isinstance(family, ElasticNetFamily | GroupFamily | LogitFamily):
         family = replace(family, tolerance=0.0)
@@ -86,8 +87,8 @@ def trace(family: Family, problem: Problem, recipe: Recipe, penalties: Any, exac
             means, coefs = family.fits(regression, levels)
         else:
             means, coefs = np.full(len(levels), problem.mean), family.path(regression, levels)
-    if penalties is not None:
-        given = np.array(penalties, dtype=float, ndmin=1)
+    given = levels if penalties is None else np.array(penalties, dtype=float, ndmin=1)
+    if not np.array_equal(given, levels):
         rows = np.searchsorted(-levels, -given)
         levels, coefs, means = given, coefs[rows], means[rows]
     return _path(problem, recipe, levels, coefs, means)

@@ -1,7 +1,7 @@
 """The compiled solver for ½ b'Gb − c'b + level · Σ (l1ⱼ |bⱼ| + ½ l2ⱼ bⱼ²) on a Gram matrix G.
 
-Coordinate descent is cheap while columns are nearly orthogonal. When it slows, an active-set method
-takes over: it solves the optimality conditions on the support exactly, with a Cholesky factor that
+Coordinate descent, with momentum, is cheap while columns are nearly orthogonal. When it slows, an
+active-set method takes over: it solves the optimality conditions on the support exactly, with a Cholesky factor that
 is updated as columns enter and leave, and carried from one penalty level to the next.
 
 The factor is lower triangular, and its row k is column `order[k]`. All scratch vectors are rows of
@@ -26,13 +26,17 @@ ROUNDING = 2e-14
 """A gradient is trusted to this share of the terms that it is a difference of."""
 
 # The caller fills the first four rows of `v`. GRADIENT is c − Gb, and SLACK the violation allowed.
-SCRATCH_ROWS = 16
+SCRATCH_ROWS = 18
 XTY, UNIT_L1, UNIT_L2, BETA, GRADIENT, L1, L2, SLACK, NORM = range(9)
-SIGN, MEMBER, DIRECTION, COSINE, SINE, OLD_BETA, OLD_GRADIENT = range(9, SCRATCH_ROWS)
+SIGN, MEMBER, DIRECTION, COSINE, SINE, OLD_BETA, OLD_GRADIENT, LAST_BETA, LAST_GRADIENT = range(
+    9, SCRATCH_ROWS
+)
 
 _SINGULAR = 1e-13
 _ENTRIES_PER_ROUND = 12
 _WORK_PER_CALL = 2e9
+# Momentum would only disturb sweeps that converge quickly by themselves.
+_PLAIN_SWEEPS, _MAX_MOMENTUM = 2, 0.85
 # LAPACK factorises about this many times as fast as adding one row after another does.
 _LAPACK_SPEED = 4
 _UPPER = ord("U")
@@ -76,6 +80,20 @@ def _sweep(gram: Floats, v: Floats) -> int:
             v[BETA, j] = new
             moved += 1
     return moved
+
+
+@_inner
+def _push(v: Floats, streak: int, before: float) -> tuple[int, float]:
+    """Add Nesterov's momentum. Returns how many sweeps in a row have lowered the objective, and its value."""
+    beta, gradient, value = v[BETA], v[GRADIENT], 0.0
+    for j in range(len(beta)):
+        value += v[L1, j] * abs(beta[j]) + beta[j] * (v[L2, j] * beta[j] - v[XTY, j] - gradient[j]) / 2
+    streak = streak + 1 if value < before else 0
+    momentum = min(streak / (streak + 2), _MAX_MOMENTUM)
+    for now, last in ((beta, v[LAST_BETA]), (gradient, v[LAST_GRADIENT])):
+        for j in range(len(now)):
+            now[j], last[j] = now[j] + momentum * (now[j] - last[j]) if streak else now[j], now[j]
+    return streak, value
 
 
 @_inner
@@ -266,6 +284,7 @@ def solve_levels(
     _refresh(gram, v)
     for index in range(len(levels)):
         level, swept, rounds = levels[index], 0.0, 0
+        sweeps, streak, objective = 0, 0, -inf
         if ridge:
             size = 0  # The factor includes the ridge term, which changes with the level.
         # The path is piecewise linear, so descent starts from the extension of its last piece.
@@ -307,8 +326,10 @@ def solve_levels(
                 size = _finish(gram, factor, order, size, rounds == 1 or rounds == 2, v)
                 rounds, work = rounds + 1, work + factoring + 10 * m * (active + 10)
             else:
+                if sweeps >= _PLAIN_SWEEPS:
+                    streak, objective = _push(v, streak, objective)
                 cost = m * (1.0 + _sweep(gram, v))
-                swept, work = swept + cost, work + cost
+                swept, work, sweeps = swept + cost, work + cost, sweeps + 1
         for j in range(m):
             out[index, j] = v[BETA, j]
         progress[1] = 0

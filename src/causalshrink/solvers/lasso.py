@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.design.local import check_gram_size
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import screening
@@ -42,17 +43,18 @@ class WorkingSet:
         self.regression, self.weights, self.tolerance = regression, weights, tolerance
         self.xty = regression.xty
         self.support: Ints = np.arange(0)
-        self._factor = np.empty((0, 0))
+        self._factor, self._room = np.empty((0, 0)), np.empty(0)
 
     def solve(self, index: Ints, levels: Floats, start: Floats) -> Floats:
         """The solutions on the increasing columns `index`, which hold `self.support`, from `start`."""
         m, size = len(index), len(self.support)
         if not m:
             return np.empty((len(levels), 0))
-        gram = np.ascontiguousarray(self.regression.columns.gram_block(index))
         if len(self._factor) <= m:
+            check_gram_size(m)
             previous, self._factor = self._factor, np.empty((m + m // 4 + 1,) * 2)
-            self._factor[:size, :size] = previous[:size, :size]
+            self._factor[:size, :size], self._room = previous[:size, :size], np.empty(self._factor.size)
+        gram = np.ascontiguousarray(self.regression.columns.gram_block(index, self._room))
         order = np.empty(m + 1, dtype=np.int64)
         order[:size] = index.searchsorted(self.support)
         scratch = np.empty((SCRATCH_ROWS, m))

@@ -76,11 +76,11 @@ class Columns:
             self.gram = self.design.gram()
         return self.gram
 
-    def gram_block(self, index: Ints) -> Floats:
-        """The Gram matrix of some columns, which the caller must not write to."""
+    def gram_block(self, index: Ints, room: Floats | None = None) -> Floats:
+        """The Gram matrix of some columns, which the caller must not write to. It may be held in `room`."""
         # With most of the work done anyway, the whole matrix also spares every later pass.
         whole = self.gram is not None or self.p <= min(1.5 * len(index), self.n, _MAX_COMPLETED)
-        return block(self.full_gram(), index) if whole else self.pool.gram(index)
+        return block(self.full_gram(), index, room) if whole else self.pool.gram(index, room)
 
     def holding(self, index: Ints) -> tuple[Design, Ints]:
         """A design that includes some columns and is as narrow as is worth while, and where they are."""

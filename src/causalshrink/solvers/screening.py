@@ -163,7 +163,9 @@ def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
 
 def _starts(coefs: Floats, levels: Floats, batch: slice, reached: int, index: Ints) -> Floats:
     """Earlier attempts where there are any, and beyond them the path's last direction."""
-    starts = coefs[batch].take(index, axis=1)
+    # Reading rows that nothing has written to would cost a page fault of its own.
+    starts, tried = np.zeros((batch.stop - batch.start, len(index))), coefs[batch.start : max(reached, 1)]
+    starts[: len(tried)] = tried.take(index, axis=1)
     if reached:
         last, back = coefs[reached - 1, index], max(reached - 3, 0)
         fresh, gap = levels[reached : batch.stop], levels[back] - levels[reached - 1]
