@@ -5,7 +5,6 @@ python -m benchmarks.interfaces [forms] [designs] [--match REGEX] [--cpu] [--alo
 
 import argparse
 import re
-import signal
 import subprocess
 import time
 import warnings
@@ -15,18 +14,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 from scipy import sparse
 
 import causalshrink as cs
 from benchmarks.speed import designs, external
-from benchmarks.speed.race import Timed
+from benchmarks.speed.race import Timed, stopped_after
 
 ROWS, GROUP_SIZE, FRAME_LIMIT = 2_000, 5, 1.3
 PATIENCE = 10
 """A peer in this process is stopped once it has taken this many times as long as we did."""
 SLOW = 0.25
 """A function that takes this many seconds at the usual size is spared most of the large runs."""
-FRAMES = ("Frame", "Separate columns", "Mixed dtypes")
+FRAMES = ("Frame", "Separate columns", "Mixed dtypes", "Nullable", "polars", "Arrow")
 EXTERNAL = ("glmnet", "adelie")
 
 
@@ -210,32 +211,13 @@ def forms(case):
         "CSR": sparse.csr_array(x),
         "CSC": sparse.csc_array(x),
     }
-    frames = dict(zip(FRAMES, (frame, separate, mixed), strict=True))
+    others = frame.astype("Float64"), pl.from_pandas(frame), pa.Table.from_pandas(frame)
+    frames = dict(zip(FRAMES, (frame, separate, mixed, *others), strict=True))
     return (
         {name: replace(case, x=array) for name, array in arrays.items()}
-        | {name: replace(case, x=list(data), data=data) for name, data in frames.items()}
+        | {name: replace(case, x=list(frame), data=data) for name, data in frames.items()}
         | {"Formula": replace(case, x=" + ".join(frame), data=frame)}
     )
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that no library catches it."""
-
-
-def within_limit(call, limit, clock):
-    """Make the call, but stop it once this process has spent `limit` seconds by the clock."""
-
-    def stop(*_):
-        raise OutOfTime
-
-    by_cpu = clock is time.process_time
-    timer, alarm = (signal.ITIMER_PROF, signal.SIGPROF) if by_cpu else (signal.ITIMER_REAL, signal.SIGALRM)
-    signal.signal(alarm, stop)
-    signal.setitimer(timer, limit)
-    try:
-        return call()
-    finally:
-        signal.setitimer(timer, 0)
 
 
 def seconds(call, clock, budget=0.1):
@@ -253,13 +235,11 @@ def seconds(call, clock, budget=0.1):
 
 def against_peer(peer, call, ours, clock):
     """The peer's time as a multiple of ours."""
-    limited = partial(within_limit, call, max(PATIENCE * ours, 0.3), clock)
+    limited = stopped_after(max(PATIENCE * ours, 0.3))(call)
     try:
         ratio = seconds(call if peer in EXTERNAL else limited, clock) / ours
-    except OutOfTime:
-        return f"over {PATIENCE}×"
     except subprocess.TimeoutExpired as error:
-        return f"over {error.timeout:g} s"
+        return f"over {error.timeout:g} s" if peer in EXTERNAL else f"over {PATIENCE}×"
     except ModuleNotFoundError:
         return "missing"
     except Exception:
@@ -284,7 +264,7 @@ def milliseconds(time):
 def time_forms(name, cases, clock):
     """Seconds by form. A busy moment can look like a dear frame, so then every form is timed again."""
     times = dict.fromkeys(cases, np.inf)
-    for _ in range(2):
+    for _ in range(3):
         for form, case in cases.items():
             times[form] = min(times[form], seconds(our_calls(case)[name], clock))
         if max(times[form] for form in FRAMES) <= FRAME_LIMIT * times["C"]:
@@ -335,6 +315,10 @@ def design_table(names, clock, alone):
         "multiple of ours, in bold where we lose. A slow function's growth is taken on the first design.",
         *("Function", "Peer", *cases),
     )
+    passes = (
+        [seconds(partial(np.matmul, case.y, case.x), clock) for case in pair] for pair in cases.values()
+    )
+    print_row("One pass, X'y", "", *(f"{1000 * one:.2f}; {ten / one:.1f}" for one, ten in passes))
     for name in names:
         cells, peer = [], ""
         for usual, large in cases.values():

@@ -57,6 +57,21 @@ def test_paths_meet_the_optimality_conditions(kind, l1_ratio):
     assert not exact.coefs[0].any() and exact.coefs[1].any()
 
 
+def test_exact_solves_a_long_path_to_rounding():
+    X, y, groups = draw()
+    assert violation(X, y, groups, cs.group_lasso_path(X, y, groups=groups, exact=True), 0.0) < 1e-7
+    with pytest.raises(cs.InputError, match="exact='yes' is not an option"):
+        cs.group_lasso_path(X, y, groups=groups, exact="yes")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_single_precision_sweeps_over_many_dummies_keep_to_the_tolerance(seed):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([np.eye(2)[rng.integers(0, 2, 400)] for _ in range(350)])
+    y, groups = X[:, :35].sum(axis=1) + 0.01 * rng.normal(size=400), rng.integers(0, 35, 700)
+    assert violation(X, y, groups, cs.sparse_group_lasso_path(X, y, groups=groups, l1_ratio=0.9), 0.9) < 1e-3
+
+
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.6])
 def test_agreement_with_a_convex_solver(l1_ratio):
     import cvxpy as cp

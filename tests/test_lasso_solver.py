@@ -5,6 +5,7 @@ import pytest
 from reference import assert_close
 from scipy import sparse
 
+import causalshrink as cs
 from causalshrink.design.projection import Projection
 from causalshrink.errors import ConvergenceError
 from causalshrink.sample.sources import local_design
@@ -109,3 +110,24 @@ def test_failure_is_loud(monkeypatch):
     regression = problem("tall", 0, gram=True)
     with pytest.raises(ConvergenceError, match="did not reach its optimum"):
         lasso.solve(regression, lasso.Weights.lasso(regression.columns.sd), 1.0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_single_precision_copy_of_each_column_leaves_the_fit_as_it_was(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(200, 40)) + 3
+    both, y = np.hstack([x, x.astype(np.float32)]), x[:, :10].sum(axis=1) + 5 * rng.normal(size=200)
+    alone = cs.lasso_path(x, y)
+    assert_close(cs.lasso_path(both, y, alone.penalties).predict(both), alone.predict(x), 1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
+def test_exact_paths_factorise_supports_of_hundreds_among_duplicates(l1_ratio):
+    rng = np.random.default_rng(0)
+    x = np.tile(rng.normal(size=(400, 300)), 2)
+    y = x[:, :200].sum(axis=1) + rng.normal(size=400)
+    path = cs.elastic_net_path(x, y, l1_ratio=l1_ratio, exact=True)
+    scaled, residuals = path.coefs * x.std(axis=0), y[:, None] - x @ path.coefs.T - path.intercepts
+    pull = 2 * (residuals.T @ x) / x.std(axis=0) / path.penalties[:, None] - 2 * (1 - l1_ratio) * scaled
+    assert np.count_nonzero(scaled[-1]) > 150 and np.abs(pull).max() < l1_ratio + 1e-8
+    assert np.abs(pull - l1_ratio * np.sign(scaled))[scaled != 0].max() < 1e-8

@@ -137,3 +137,13 @@ def test_matrix_free_failure_is_loud(monkeypatch):
     monkeypatch.setattr(krylov, "MAX_ITERATIONS", 3)
     with pytest.raises(cs.ConvergenceError, match="larger penalty"):
         RidgeFamily().solve(regression(*nested_dummies()), 0.1)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-8])
+def test_a_zero_penalty_drops_exact_dependence_and_keeps_a_near_one(gap):
+    rng = np.random.default_rng(0)
+    X = np.hstack([rng.normal(size=(200, 3)), np.eye(4)[rng.integers(0, 4, 200)]])
+    X[:, -1] += gap * rng.normal(size=200)
+    y, scaled = rng.normal(size=200), (X - X.mean(axis=0)) / X.std(axis=0)
+    shortest = np.linalg.lstsq(scaled, y - y.mean(), rcond=1e-12)[0]
+    assert_close(cs.Ridge(0).fit(X, y).coef_, shortest / X.std(axis=0), 1e-5 if gap else 1e-10)

@@ -1,4 +1,4 @@
-"""Group, sparse group and binomial paths, on our 100 default penalties. Groups hold 5 adjacent columns."""
+"""Group, sparse group and binomial paths, with everyone given our 100 default penalties. Groups hold 5 adjacent columns."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 import causalshrink as cs
 from benchmarks.speed import designs, external
-from benchmarks.speed.lasso import SMALL, SPARSE, TALL, WIDE, standardised
+from benchmarks.speed.lasso import SHORT, SMALL, SPARSE, TALL, WIDE, standardised
 from benchmarks.speed.race import Field, Race
 
 SIZE = 5
@@ -64,7 +64,7 @@ def group_field(make, l1_ratio):
 
     model = f"ad.glm.gaussian(y), groups=np.arange(0, {p}, {SIZE})"
     entrants = {
-        "ours": lambda: ours().coefs,
+        "ours": lambda: ours(levels).coefs,
         "adelie": external.grpnet(x, model, "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd),
         "skglm": skglm,
     }
@@ -85,7 +85,7 @@ def binomial_field(make):
     alphas = levels / (2 * len(y))
 
     def ours():
-        path = cs.logistic_path(x, y)
+        path = cs.logistic_path(x, y, levels)
         return np.column_stack([path.intercepts, path.coefs])
 
     def unscale(fits):
@@ -126,9 +126,9 @@ def binomial_folds_field(make):
     return Field(entrants, lambda alpha: f"picks no. {np.argmin(abs(alphas - alpha)) + 1}")
 
 
-SHAPES = {"500 × 100": SMALL, "20,000 × 800": TALL, "500 × 20,000": WIDE, "sparse 50,000 × 5,000": SPARSE}
-DENSE = {name: make for name, make in SHAPES.items() if make is not SPARSE}
-FOLDED = {"500 × 100": SMALL, "200 × 2,000": partial(designs.dense, 200, 2000)}
+FOLDED = {"500 × 100": SMALL, "200 × 2,000": SHORT}
+DENSE = FOLDED | {"20,000 × 800": TALL, "500 × 20,000": WIDE}
+SHAPES = DENSE | {"sparse 50,000 × 5,000": SPARSE}
 
 RACES = [
     Race(f"{work}, {name}", partial(field, make), 1, patience=25)

@@ -115,6 +115,7 @@ def cross_validation_field(make, peers):
 
 
 SMALL, TALL, WIDE = (partial(designs.dense, *shape) for shape in ((500, 100), (20_000, 800), (500, 20_000)))
+SHORT, SQUARE = partial(designs.dense, 200, 2_000), partial(designs.dense, 5_000, 6_000)
 SPARSE = partial(designs.ones, 50_000, 5_000)
 EVERYONE = ["glmnet", "adelie", "scikit-learn", "celer", "skglm"]
 TWO = ["glmnet", "scikit-learn"]
@@ -124,6 +125,8 @@ RACES = [
     Race("Lasso path, 20,000 × 800", partial(path_field, TALL, EVERYONE), 1, {"adelie": 3}, patience=10),
     Race("Lasso path, 500 × 20,000", partial(path_field, WIDE, EVERYONE), 2),
     Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, EVERYONE), 2, patience=10),
+    Race("Lasso path, 200 × 2,000", partial(path_field, SHORT, ["glmnet", "adelie"])),
+    Race("Lasso path, 5,000 × 6,000", partial(path_field, SQUARE, ["glmnet", "adelie"])),
     Race("10-fold lasso, 500 × 100", partial(cross_validation_field, SMALL, TWO), 5),
     Race("10-fold lasso, 20,000 × 800", partial(cross_validation_field, TALL, TWO), 10),
     Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, TWO), 4, patience=25),

@@ -1,8 +1,8 @@
 """The compiled solver for ½ b'Gb − c'b + level · Σ (l1ⱼ |bⱼ| + ½ l2ⱼ bⱼ²) on a Gram matrix G.
 
 Coordinate descent, with momentum, is cheap while columns are nearly orthogonal. When it slows, an
-active-set method takes over: it solves the optimality conditions on the support exactly, with a Cholesky factor that
-is updated as columns enter and leave, and carried from one penalty level to the next.
+active-set method takes over: it solves the optimality conditions on the support exactly, with a
+Cholesky factor that is updated as columns enter and leave, and carried from one level to the next.
 
 The factor is lower triangular, and its row k is column `order[k]`. All scratch vectors are rows of
 one array `v` that the caller allocates: every NumPy function used here would lengthen the first
@@ -157,11 +157,13 @@ def _insert(gram: Floats, factor: Floats, order: Ints, size: int, j: int, v: Flo
         if pivot > _SINGULAR * (gram[j, j] + v[L2, j]):
             row[size], v[MEMBER, j] = sqrt(pivot), 1
             return size + 1
-        # The fit is constant along (row, −1), so go the way that lowers the penalty.
+        # The objective is linear along (row, −1), so go the way that lowers it. The fit has a slope there
+        # if the column is only nearly spanned, as a single-precision copy is.
         _backward(factor, size, row)
         row[size], slope = -1.0, 0.0
         for i in range(size + 1):
-            slope += v[L1, order[i]] * v[SIGN, order[i]] * row[i]
+            pull = v[GRADIENT, order[i]] if v[L1, j] > 0 else 0.0
+            slope += (v[L1, order[i]] * v[SIGN, order[i]] - pull) * row[i]
         if v[SIGN, j] < 0 if abs(slope) <= 1e-9 * v[L1, j] else slope > 0:
             for i in range(size + 1):
                 row[i] = -row[i]

@@ -25,6 +25,8 @@ _CLOSE = 8.0
 # A group that is out is swept only if its gradient was within this share of letting it in.
 _MARGIN = 0.06
 _ROUNDING = 1e-12
+# After more sweeps, momentum has magnified a single-precision state's error, and another call must confirm.
+_TRUSTED_SWEEPS = 25
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
@@ -273,10 +275,10 @@ def descend(
     # A literal False would make numba compile the sweep twice.
     streak, checking = 0, sweeps < 0
     objective = worst = earlier = np.inf
-    for _ in range(sweeps):
+    for done in range(sweeps):
         found = _sweep(storage, groups, slack, level, u, state, scratch, checking)
         if checking and found <= 1:
-            return True
+            return done < _TRUSTED_SWEEPS or origin.itemsize == 8
         if not checking:
             earlier, worst = worst, found
         checking = not checking and found <= _CLOSE
