@@ -68,7 +68,7 @@ def test_exact_solves_a_long_path_to_rounding():
 def test_single_precision_sweeps_over_many_dummies_keep_to_the_tolerance(seed):
     rng = np.random.default_rng(seed)
     X = np.hstack([np.eye(2)[rng.integers(0, 2, 400)] for _ in range(350)])
-    y, groups = X[:, :35].sum(axis=1) + 0.01 * rng.normal(size=400), rng.integers(0, 35, 700)
+    y, groups = X[:, :35].sum(axis=1) + 5 * rng.normal(size=400), rng.integers(0, 7, 700)
     assert violation(X, y, groups, cs.sparse_group_lasso_path(X, y, groups=groups, l1_ratio=0.9), 0.9) < 1e-3
 
 

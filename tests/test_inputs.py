@@ -363,3 +363,13 @@ def test_long_identifiers_stay_distinct_in_a_run_of_integers_with_nulls(make):
     with pytest.warns(cs.CausalShrinkWarning, match="Dropped 1 row"):
         fit = cs.ols(make(columns), outcome="y", treatment="d", cluster="id4")
     assert fit.sample.clusters == {"id4": 20}
+
+
+def test_the_top_level_of_two_level_column_labels_is_refused_by_name():
+    values = np.random.default_rng(0).normal(size=(20, 4))
+    frame = pd.DataFrame(
+        values, columns=pd.MultiIndex.from_tuples([("a", 0), ("a", 1), ("y", ""), ("d", "")])
+    )
+    assert cs.ols(frame, outcome="y", treatment="d", controls=[("a", 0)]).nobs == 20
+    with pytest.raises(cs.InputError, match="controls= names 'a', which heads several columns"):
+        cs.ols(frame, outcome="y", treatment="d", controls="a")

@@ -1,4 +1,4 @@
-"""Group, sparse group and binomial paths, with everyone given our 100 default penalties. Groups hold 5 adjacent columns."""
+"""Group, sparse group and binomial paths, all given our 100 penalties. Groups hold 5 adjacent columns."""
 
 from functools import partial
 

@@ -79,14 +79,13 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     The cache is renewed only when the kernel's own file changes, so all that it calls belongs there.
     """
     from numba import njit
-    from numba.extending import is_jitted
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:
             dispatcher = njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # numba found no folder to write to, as in a read-only container.
             return njit(nogil=True, **options)(function)
-        if is_jitted(dispatcher):
+        with suppress(AttributeError):  # These names are numba's own, and absent if compiling is off.
             dispatcher._cache._cache_file = _LabelledCache(dispatcher._cache._cache_file)
         return dispatcher
 
@@ -104,10 +103,10 @@ class _LabelledCache:
         self._files, self.flush = files, files.flush
 
     def save(self, key: Any, code: Any) -> None:
-        self._files.save(key, (key, code))
+        self._files.save(("labelled", key), (key, code))
 
     def load(self, key: Any) -> Any:
-        stored = self._files.load(key)
+        stored = self._files.load(("labelled", key))
         return stored[1] if stored and stored[0] == key else None
 
 

@@ -39,6 +39,10 @@ def check_column(frame: pd.DataFrame, name: Any, role: str) -> None:
             f"{role}= names {name!r}, which is not a column of the data."
             + (suggestion(name, frame.columns) or f" Its columns are {listing(frame.columns)}.")
         )
+    if frame.columns.nlevels > 1 and name in frame.columns and frame[name].ndim > 1:
+        raise InputError(
+            f"{role}= names {name!r}, which heads several columns; give each column's whole tuple."
+        )
     if not frame.columns.is_unique and (frame.columns == name).sum() > 1:
         raise InputError(f"{role}= names {name!r}, but the data has several columns so called; rename them.")
 

@@ -67,13 +67,23 @@ class GroupFamily(Family):
         ever, df = np.flatnonzero(coefs.any(axis=0)), np.zeros(len(levels))
         scale, groups = self._penalty_scale(columns)[ever], self.groups[ever]
         weights = (1 - self.l1_ratio) * np.sqrt(np.bincount(self.groups))[groups] / 2
-        factor = columns.design.take(ever).compress(np.empty((columns.n, 0)))
+        factor = _few_rows(columns, ever)
         for k in np.flatnonzero(coefs.any(axis=1)):
             b, used = coefs[k, ever], coefs[k, ever] != 0
             lengths = np.sqrt(np.bincount(groups, (b * scale) ** 2))[groups]
             ridge = levels[k] * weights * scale**2 / np.where(lengths > 0, lengths, np.inf)
             df[k] = _divergence(factor[:, used], b[used], groups[used], ridge[used])
         return df
+
+
+def _few_rows(columns: Columns, index: Ints) -> Floats:
+    """A matrix with the cross-products of some columns, and no more rows than either of their dimensions."""
+    if len(index) > columns.n:
+        return columns.design.take(index).to_dense()
+    norms = np.sqrt(columns.sq_norms[index])
+    values, vectors = np.linalg.eigh(columns.gram_block(index) / np.outer(norms, norms))
+    kept = values > 1e-13 * values.max(initial=0)
+    return (vectors[:, kept] * np.sqrt(values[kept])).T * norms
 
 
 def _divergence(columns: Floats, coefs: Floats, groups: Ints, ridge: Floats) -> float:

@@ -69,7 +69,7 @@ def _hat(models: Models, nuisance: Nuisance) -> Hat:
     sample, z = models.sample, models.assigned
     projection = Projection(sample.n, sample.weights)
     parts: list[tuple[Ints | slice, Floats]] = [
-        (slice(None), orthonormalised(projection.partial(z[:, None] * 1.0)))
+        (slice(None), orthonormalised(projection.partial(z[:, None].astype(float))))
     ]
     # The arms share no row, so their columns, centred within each, are orthogonal already.
     for arm, used in nuisance.regressors.items():
