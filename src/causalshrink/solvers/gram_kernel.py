@@ -10,6 +10,7 @@ compilation.
 """
 
 from math import copysign, inf, sqrt
+from typing import Any
 
 import numpy as np
 from llvmlite import binding
@@ -19,7 +20,8 @@ from numba.extending import get_cython_function_address, register_jitable
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
 
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+# Nothing here allocates, and counting references would slow both compiling and running.
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
 _inner = register_jitable(**_OPTIONS)
 
 ROUNDING = 2e-14
@@ -32,6 +34,9 @@ SIGN, MEMBER, DIRECTION, COSINE, SINE, OLD_BETA, OLD_GRADIENT, LAST_BETA, LAST_G
     9, SCRATCH_ROWS
 )
 
+# The entries of `state`: the factor's size, the rounds spent on this level, and LAPACK's arguments.
+SIZE, ROUNDS, _ORDER, _STRIDE, _FAILED, _UPPER = range(6)
+
 _SINGULAR = 1e-13
 _ENTRIES_PER_ROUND = 12
 _WORK_PER_CALL = 2e9
@@ -39,11 +44,15 @@ _WORK_PER_CALL = 2e9
 _PLAIN_SWEEPS, _MAX_MOMENTUM = 2, 0.85
 # LAPACK factorises about this many times as fast as adding one row after another does.
 _LAPACK_SPEED = 4
-_UPPER = ord("U")
 
 # numba can cache a call to a named symbol, but not one to an address.
 binding.add_symbol("causalshrink_dpotrf", get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"))
 _dpotrf = types.ExternalFunction("causalshrink_dpotrf", types.void(*[types.uintp] * 5))
+
+
+def new_state(size: int) -> Any:
+    """The integers that `solve_levels` carries from call to call, given the size of the factor so far."""
+    return np.array([size, 0, 0, 0, 0, int.from_bytes(b"UUUU")], dtype=np.int32)
 
 
 @_inner
@@ -90,7 +99,8 @@ def _push(v: Floats, streak: int, before: float) -> tuple[int, float]:
         value += v[L1, j] * abs(beta[j]) + beta[j] * (v[L2, j] * beta[j] - v[XTY, j] - gradient[j]) / 2
     streak = streak + 1 if value < before else 0
     momentum = min(streak / (streak + 2), _MAX_MOMENTUM)
-    for now, last in ((beta, v[LAST_BETA]), (gradient, v[LAST_GRADIENT])):
+    for row in range(2):
+        now, last = v[BETA + row], v[LAST_BETA + row]
         for j in range(len(now)):
             now[j], last[j] = now[j] + momentum * (now[j] - last[j]) if streak else now[j], now[j]
     return streak, value
@@ -182,30 +192,30 @@ def _factoring_costs(active: float, size: int) -> tuple[float, float]:
 
 
 @_inner
-def _factorise(gram: Floats, factor: Floats, order: Ints, count: int, v: Floats) -> int:
+def _factorise(gram: Floats, factor: Floats, order: Ints, count: int, v: Floats, state: Any) -> int:
     """Factorise the first `count` columns of `order`, up to any that earlier ones span. Returns the size."""
-    upper, integers = np.empty(1, np.uint8), np.empty(3, np.int32)
-    upper[0], at = _UPPER, integers.ctypes.data
-    integers[0], integers[1], integers[2] = count, len(factor), 1
+    state[_ORDER], state[_STRIDE], state[_FAILED], at = count, len(factor), 1, state.ctypes.data
     # LAPACK promises nothing of a failed factorisation but where it failed.
-    while integers[2]:
-        for i in range(integers[0]):
+    while state[_FAILED]:
+        for i in range(state[_ORDER]):
             row, source = factor[i], gram[order[i]]
             for k in range(i):
                 row[k] = source[order[k]]
             row[i] = source[order[i]] + v[L2, order[i]]
-        _dpotrf(upper.ctypes.data, at, factor.ctypes.data, at + 4, at + 8)
-        integers[0] = integers[2] - 1 if integers[2] else integers[0]
+        _dpotrf(at + 4 * _UPPER, at + 4 * _ORDER, factor.ctypes.data, at + 4 * _STRIDE, at + 4 * _FAILED)
+        state[_ORDER] = state[_FAILED] - 1 if state[_FAILED] else state[_ORDER]
     size = 0
     for i in range(count):
         j = order[i]
-        size += size == i < integers[0] and factor[i, i] * factor[i, i] > _SINGULAR * (gram[j, j] + v[L2, j])
+        size += size == i < state[_ORDER] and factor[i, i] * factor[i, i] > _SINGULAR * (
+            gram[j, j] + v[L2, j]
+        )
         v[MEMBER, j] = i < size
     return size
 
 
 @_inner
-def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v: Floats) -> int:
+def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v: Floats, state: Any) -> int:
     """One round of the active-set method: let violators in, then minimise over the support.
 
     Violators wait for the support to be optimal, which guarantees progress, unless `eager`.
@@ -225,7 +235,7 @@ def _finish(gram: Floats, factor: Floats, order: Ints, size: int, eager: bool, v
         count += v[BETA, j] != 0 and not v[MEMBER, j]
     by_row, afresh = _factoring_costs(float(count), size)
     if afresh < by_row:
-        size = _factorise(gram, factor, order, count, v)
+        size = _factorise(gram, factor, order, count, v, state)
     for j in range(m):
         excess = _violation(v, j)
         waiting = excess / v[NORM, j] if settled and excess > v[SLACK, j] else 0.0
@@ -270,16 +280,15 @@ def solve_levels(
     out: Floats,
     factor: Floats,
     order: Ints,
-    progress: Ints,
+    state: Any,
 ) -> int:
     """Solve each level in turn, starting from v[BETA], and write the solutions to the rows of `out`.
 
     A level is solved when no coordinate's optimality condition fails by more than `tolerance` times
-    its own penalty. An infinite l1 keeps a column at zero. `progress` holds the size of the factor
-    and the rounds spent on the current level. Returns the number of levels solved, early if need be
-    so that Ctrl-C is heard.
+    its own penalty. An infinite l1 keeps a column at zero. `state` comes from `new_state`.
+    Returns the number of levels solved, early if need be so that Ctrl-C is heard.
     """
-    m, size, work, ridge = len(gram), progress[0], 0.0, False
+    m, size, work, ridge = len(gram), state[SIZE], 0.0, False
     for j in range(m):
         v[NORM, j] = sqrt(abs(gram[j, j]))
         ridge |= v[UNIT_L2, j] > 0
@@ -320,12 +329,12 @@ def solve_levels(
             if optimal and (rounds > 0 or tolerance > 0 or factoring > _WORK_PER_CALL):
                 break
             if work > _WORK_PER_CALL and (rounds > 0 or swept == 0 or factoring > 10 * _WORK_PER_CALL):
-                progress[0] = size
+                state[SIZE] = size
                 return index
-            progress[1] += 1
+            state[ROUNDS] += 1
             at_hand = size > 0 and by_row < 20 * active * active
             if optimal or rounds > 0 or at_hand or (active > 0 and swept > factoring + 4 * active * m):
-                size = _finish(gram, factor, order, size, rounds == 1 or rounds == 2, v)
+                size = _finish(gram, factor, order, size, rounds == 1 or rounds == 2, v, state)
                 rounds, work = rounds + 1, work + factoring + 10 * m * (active + 10)
             else:
                 if sweeps >= _PLAIN_SWEEPS:
@@ -334,6 +343,6 @@ def solve_levels(
                 swept, work, sweeps = swept + cost, work + cost, sweeps + 1
         for j in range(m):
             out[index, j] = v[BETA, j]
-        progress[1] = 0
-    progress[0] = size
+        state[ROUNDS] = 0
+    state[SIZE] = size
     return len(levels)

@@ -11,7 +11,18 @@ from causalshrink.design.local import check_gram_size
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import screening
-from causalshrink.solvers.gram_kernel import BETA, ROUNDING, SCRATCH_ROWS, UNIT_L1, UNIT_L2, XTY, solve_levels
+from causalshrink.solvers.gram_kernel import (
+    BETA,
+    ROUNDING,
+    ROUNDS,
+    SCRATCH_ROWS,
+    SIZE,
+    UNIT_L1,
+    UNIT_L2,
+    XTY,
+    new_state,
+    solve_levels,
+)
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
 
@@ -60,14 +71,14 @@ class WorkingSet:
         scratch = np.empty((SCRATCH_ROWS, m))
         scratch[XTY], scratch[BETA] = self.xty[index], start
         scratch[UNIT_L1], scratch[UNIT_L2] = self.weights.l1[index] / 2, self.weights.l2[index]
-        out, progress, done = np.empty((len(levels), m)), np.array([size, 0]), 0
+        out, state, done = np.empty((len(levels), m)), new_state(size), 0
         while done < len(levels):
             checkpoint()
             problem = gram, self.regression.yty**0.5, levels[done:].copy(), self.tolerance
-            done += solve_levels(*problem, scratch, out[done:], self._factor, order, progress)
-            if progress[1] > _MAX_ROUNDS:
+            done += solve_levels(*problem, scratch, out[done:], self._factor, order, state)
+            if state[ROUNDS] > _MAX_ROUNDS:
                 raise not_converged(levels[done])
-        self.support = index[order[: progress[0]]]
+        self.support = index[order[: state[SIZE]]]
         return out
 
 
@@ -122,7 +133,7 @@ class SharedGram:
             np.empty((SCRATCH_ROWS, m)),
         )
         self._scratch[UNIT_L1], self._scratch[UNIT_L2] = weights.l1 / 2, weights.l2
-        self._carried = np.empty((m + 1, m + 1)), np.empty(m + 1, dtype=np.int64), np.array([0, 0])
+        self._carried = np.empty((m + 1, m + 1)), np.empty(m + 1, dtype=np.int64), new_state(0)
 
     def solve_each(self, xty: Floats, levels: Floats, tolerances: Floats, starts: Floats) -> Floats:
         """One solution for each row of the arguments."""
@@ -132,7 +143,7 @@ class SharedGram:
             problem = self._gram, self._y_norm, levels[k : k + 1], tolerance, scratch, out[k : k + 1]
             while not solve_levels(*problem, *self._carried):
                 checkpoint()
-                if self._carried[2][1] > _MAX_ROUNDS:
+                if self._carried[2][ROUNDS] > _MAX_ROUNDS:
                     raise not_converged(levels[k])
         return out
 
