@@ -110,7 +110,10 @@ def post_lasso_spans(groups: Sequence[Sequence[Selection]]) -> list[Span]:
         for k in hard:
             own = np.append(np.searchsorted(used, unions[k]), start + np.arange(len(groups[k])))
             factors[k], start = triangle([[whole[:, own]]]), start + len(groups[k])
-    return [Span(design, *each) for each in zip(responses, unions, factors, places, strict=True)]
+    shared = len(groups) > 1 and not design.remote
+    return [
+        Span(design, *each, shared=shared) for each in zip(responses, unions, factors, places, strict=True)
+    ]
 
 
 def _factor_from_gram(group: Sequence[Selection], chosen: Ints, responses: Floats) -> Floats | None:
