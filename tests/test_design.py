@@ -123,3 +123,15 @@ def test_fused_sums_count_every_row_and_column_once(shape, order):
     sums, squares = DenseDesign(np.asarray(x, order=order)).weighted_sums(vectors, weights)
     assert_close(sums, x.T @ vectors, 1e-12)
     assert_close(squares, x.T**2 @ weights, 1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("room", [1, 1e7])
+def test_row_sets_are_the_rows_of_each_set(order, room, monkeypatch):
+    monkeypatch.setattr("causalshrink.design.dense._MAX_DEALT_CELLS", room)
+    rng = np.random.default_rng(1)
+    x, fold = rng.normal(size=(N, P)), rng.integers(0, 7, N)
+    centred = DenseDesign(np.asarray(x, order=order)).partial_out(Projection(N))
+    sets = [np.flatnonzero(fold == k) for k in range(7)]
+    for rows, part in zip(sets, centred.row_sets(sets), strict=True):
+        assert_close(part.to_dense(), (x - x.mean(axis=0))[rows], 1e-12)

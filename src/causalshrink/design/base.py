@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -135,6 +135,10 @@ class Design(ABC):
     @abstractmethod
     def row_gram(self, factors: Floats) -> Floats:
         """X diag(factors)² X', the n × n Gram matrix of the rows."""
+
+    def row_sets(self, sets: Sequence[Ints]) -> Iterator[Design]:
+        """`rows` of each of some disjoint sets in turn."""
+        return map(self.rows, sets)
 
     def weighted_sums(self, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """`rmatmul(vectors)` and `weighted_squares(weights)` in one pass, for two n × k matrices."""

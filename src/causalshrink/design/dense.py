@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +20,7 @@ _MAX_CANCELLATION = 1e3
 # With more vectors than this, BLAS is faster than one fused loop.
 _MAX_FUSED = 6
 _RUN = 8192
+_MAX_DEALT_CELLS = 2e7
 _VECTORISE = {"reassoc", "contract"}
 
 
@@ -91,6 +93,17 @@ def _gather(values: Floats, columns: Ints, left: Floats, shift: Floats, out: Flo
             target, j, centre = out[k, start : start + 64], columns[k], shift[k]
             for i in range(len(rows)):
                 target[i] = rows[i, j] - scales[i] * centre
+
+
+@kernel()
+def _deal(columns: Floats, rows: Ints, edges: Ints, out: Floats) -> None:
+    """Write each run of `rows` as a column-major matrix, one after another."""
+    for j in range(len(columns)):
+        for k in range(len(edges) - 1):
+            column, run = columns[j], rows[edges[k] : edges[k + 1]]
+            target = out[edges[k] * len(columns) + j * len(run) :]
+            for i in range(len(run)):
+                target[i] = column[run[i]]
 
 
 def read_only(values: Floats) -> Floats:
@@ -230,6 +243,18 @@ class DenseDesign(LocalDesign):
     def rows(self, index: Ints) -> DenseDesign:
         values = self.values[index] if self.values.flags.c_contiguous else self.values.T.take(index, 1).T
         return DenseDesign(values, self.left[index], self.right)
+
+    def row_sets(self, sets: Sequence[Ints]) -> Iterator[Design]:
+        (n, p), done = self.shape, 0
+        # Scattered rows of a column-major matrix cost a pass over all of it, so several sets share one.
+        while not self.values.flags.c_contiguous and done < len(sets):
+            batch = sets[done : done + max(int(len(sets) * _MAX_DEALT_CELLS / (n * p)), len(sets) // 3, 1)]
+            edges, done = np.cumsum([0, *map(len, batch)]), done + len(batch)
+            dealt = np.empty(edges[-1] * p)
+            _deal(read_only(self.values.T), np.concatenate(batch).astype(np.uint64), edges, dealt)
+            for rows, part in zip(batch, np.split(dealt, edges[1:-1] * p), strict=True):
+                yield DenseDesign(part.reshape(p, len(rows)).T, self.left[rows], self.right)
+        yield from super().row_sets(sets[done:])
 
     def made_explicit(self, columns: Ints) -> DenseDesign:
         return DenseDesign(self.to_dense()) if len(columns) and self.implicit else self

@@ -168,9 +168,8 @@ def _fold_of_each_row(splits: list[Split], n: int) -> Ints | None:
 def _fold_moments(count: int, block: Design, fold: Ints, vectors: Floats) -> tuple[Floats, Floats]:
     p = block.shape[1]
     grams, products = np.zeros((count, p, p)), np.zeros((count, p, vectors.shape[1]))
-    for k in np.unique(fold):
-        rows = np.flatnonzero(fold == k)
-        part = block.rows(rows)
+    members = {k: np.flatnonzero(fold == k) for k in np.unique(fold)}
+    for (k, rows), part in zip(members.items(), block.row_sets(list(members.values())), strict=True):
         grams[k], products[k] = part.gram(), part.rmatmul(vectors[rows])
     return grams, products
 
