@@ -116,16 +116,6 @@ def test_transformations_and_factorisations(pair):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("shape", [(1, 1), (7, 2), (6, 5), (9, 13), (20_001, 6)])
-def test_fused_sums_count_every_row_and_column_once(shape, order):
-    rng = np.random.default_rng(0)
-    x, (vectors, weights) = rng.normal(size=shape), rng.random((2, shape[0], 3))
-    sums, squares = DenseDesign(np.asarray(x, order=order)).weighted_sums(vectors, weights)
-    assert_close(sums, x.T @ vectors, 1e-12)
-    assert_close(squares, x.T**2 @ weights, 1e-12)
-
-
-@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("room", [1, 1e7])
 def test_row_sets_are_the_rows_of_each_set(order, room, monkeypatch):
     monkeypatch.setattr("causalshrink.design.dense._MAX_DEALT_CELLS", room)

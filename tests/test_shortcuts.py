@@ -18,6 +18,11 @@ from causalshrink.tuning.rule import Context
 FORMS = {"C": np.ascontiguousarray, "F": np.asfortranarray, "sparse": sparse.csr_array}
 
 
+@pytest.fixture(params=[0, np.inf], ids=["kernel", "numpy"])
+def with_and_without_kernels(request, monkeypatch):
+    monkeypatch.setattr("causalshrink.design.dense._SMALL", request.param)
+
+
 def centred(x, form):
     projection = Projection(len(x))
     return Columns(local_design(FORMS[form](x)).partial_out(projection), projection.root)
@@ -25,6 +30,7 @@ def centred(x, form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("density", [0.04, 1])
+@pytest.mark.usefixtures("with_and_without_kernels")
 def test_pool_returns_the_columns_asked_for(form, density):
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1, (300, 80)) * (rng.random((300, 80)) < density)
@@ -48,10 +54,11 @@ def test_a_growing_gram_matrix_obeys_the_size_limit(monkeypatch):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
-@pytest.mark.parametrize("n", [1, 6, 11])
-def test_fused_sums(form, count, n):
+@pytest.mark.parametrize(("n", "p"), [(1, 9), (6, 2), (11, 9), (8, 13), (20_000, 6)])
+@pytest.mark.usefixtures("with_and_without_kernels")
+def test_fused_sums(form, count, n, p):
     rng = np.random.default_rng(n)
-    x, vectors, weights = rng.normal(1, 1, (n + 1, 9)), *rng.random((2, n + 1, count))
+    x, vectors, weights = rng.normal(1, 1, (n + 1, p)), *rng.random((2, n + 1, count))
     sums, squares = centred(x, form).design.weighted_sums(vectors, weights)
     x = x - x.mean(axis=0)
     assert_close(sums, x.T @ vectors)

@@ -80,11 +80,14 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """
     from numba import njit
 
+    # No kernel is passed to another as a value, so that entry point need not be compiled.
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+
     def compiled(function: Callable[..., Any]) -> Any:
         try:
-            dispatcher = njit(cache=True, nogil=True, **options)(function)
+            dispatcher = njit(cache=True, **options)(function)
         except RuntimeError:  # numba found no folder to write to, as in a read-only container.
-            return njit(nogil=True, **options)(function)
+            return njit(**options)(function)
         with suppress(AttributeError):  # These names are numba's own, and absent if compiling is off.
             dispatcher._cache._cache_file = _LabelledCache(dispatcher._cache._cache_file)
         return dispatcher

@@ -20,6 +20,8 @@ _MAX_CANCELLATION = 1e3
 # With more vectors than this, BLAS is faster than one fused loop.
 _MAX_FUSED = 6
 _RUN = 8192
+# Up to this many cells NumPy is about as quick as a kernel, which a first fit would have to compile.
+_SMALL = 25_000
 _MAX_DEALT_CELLS = 2e7
 _VECTORISE = {"reassoc", "contract"}
 
@@ -135,6 +137,10 @@ class DenseDesign(LocalDesign):
         self, left: Floats, shift: Floats, vectors: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
         """`weighted_sums` of values − left shift'."""
+        if self.values.size <= _SMALL:
+            with np.errstate(invalid="ignore", over="ignore"):
+                shifted = self.values - left[:, None] * shift
+                return shifted.T @ vectors, np.square(shifted, out=shifted).T @ weights
         (n, p), k, by_row = self.shape, weights.shape[1], self.values.flags.c_contiguous
         paired = np.zeros((k + k % 2 * by_row, 2, n))
         paired[:k, 0], paired[:k, 1] = vectors.T, weights.T
@@ -221,7 +227,7 @@ class DenseDesign(LocalDesign):
 
     def copy_columns(self, columns: Ints, out: Floats) -> None:
         left, shift = self._direction()
-        if self.values.flags.c_contiguous:
+        if self.values.flags.c_contiguous and self.values.size > _SMALL:
             arrays = self.values, np.arange(self.shape[1], dtype=np.uint64)[columns], left, shift[columns]
             _gather(*(read_only(np.ascontiguousarray(array)) for array in arrays), out)
         else:

@@ -99,7 +99,7 @@ def _push(v: Floats, streak: int, before: float) -> tuple[int, float]:
         value += v[L1, j] * abs(beta[j]) + beta[j] * (v[L2, j] * beta[j] - v[XTY, j] - gradient[j]) / 2
     streak = streak + 1 if value < before else 0
     momentum = min(streak / (streak + 2), _MAX_MOMENTUM)
-    for row in range(2):
+    for row in range(2):  # Each gradient's row follows its coefficients'.
         now, last = v[BETA + row], v[LAST_BETA + row]
         for j in range(len(now)):
             now[j], last[j] = now[j] + momentum * (now[j] - last[j]) if streak else now[j], now[j]
@@ -207,9 +207,8 @@ def _factorise(gram: Floats, factor: Floats, order: Ints, count: int, v: Floats,
     size = 0
     for i in range(count):
         j = order[i]
-        size += size == i < state[_ORDER] and factor[i, i] * factor[i, i] > _SINGULAR * (
-            gram[j, j] + v[L2, j]
-        )
+        independent = factor[i, i] * factor[i, i] > _SINGULAR * (gram[j, j] + v[L2, j])
+        size += (size == i) & (i < state[_ORDER]) & independent
         v[MEMBER, j] = i < size
     return size
 
@@ -288,7 +287,7 @@ def solve_levels(
     its own penalty. An infinite l1 keeps a column at zero. `state` comes from `new_state`.
     Returns the number of levels solved, early if need be so that Ctrl-C is heard.
     """
-    m, size, work, ridge = len(gram), state[SIZE], 0.0, False
+    m, size, work, ridge = len(gram), np.int64(state[SIZE]), 0.0, False
     for j in range(m):
         v[NORM, j] = sqrt(abs(gram[j, j]))
         ridge |= v[UNIT_L2, j] > 0
