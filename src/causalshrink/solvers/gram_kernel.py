@@ -287,7 +287,7 @@ def solve_levels(
     its own penalty. An infinite l1 keeps a column at zero. `state` comes from `new_state`.
     Returns the number of levels solved, early if need be so that Ctrl-C is heard.
     """
-    m, size, work, ridge = len(gram), np.int64(state[SIZE]), 0.0, False
+    m, size, work, ridge = len(gram), state[SIZE], 0.0, False
     for j in range(m):
         v[NORM, j] = sqrt(abs(gram[j, j]))
         ridge |= v[UNIT_L2, j] > 0
