@@ -25,7 +25,7 @@ _CLOSE = 8.0
 # A group that is out is swept only if its gradient was within this share of letting it in.
 _MARGIN = 0.06
 _ROUNDING = 1e-12
-# After more sweeps, momentum has magnified a single-precision state's error, and another call must confirm.
+# After more sweeps, momentum has magnified a single-precision state's error, so it is rebuilt to confirm.
 _TRUSTED_SWEEPS = 25
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
@@ -240,6 +240,15 @@ def _push(now: Floats, last: Floats, momentum: float) -> None:
         now[k], last[k] = now[k] + momentum * (now[k] - last[k]), now[k]
 
 
+@_inner
+def _restart(storage: Storage, origin: Floats, u: Floats, state: Floats) -> None:
+    for k in range(len(origin)):
+        state[k] = origin[k]
+    for j in range(len(u)):
+        if u[j] != 0:
+            _move(storage, state, j, u[j])
+
+
 @_kernel
 def descend(
     storage: Storage,
@@ -267,18 +276,18 @@ def descend(
     for g in range(len(weights)):
         share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
         slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
-    for k in range(len(origin)):
-        state[k] = origin[k]
-    for j in range(len(u)):
-        if u[j] != 0:
-            _move(storage, state, j, u[j])
+    _restart(storage, origin, u, state)
     # A literal False would make numba compile the sweep twice.
-    streak, checking = 0, sweeps < 0
+    streak, checking, trusted = 0, sweeps < 0, _TRUSTED_SWEEPS
     objective = worst = earlier = np.inf
     for done in range(sweeps):
         found = _sweep(storage, groups, slack, level, u, state, scratch, checking)
         if checking and found <= 1:
-            return done < _TRUSTED_SWEEPS or origin.itemsize == 8
+            if done < trusted or origin.itemsize == 8:
+                return True
+            _restart(storage, origin, u, state)
+            trusted, objective = done + _TRUSTED_SWEEPS, -np.inf
+            continue
         if not checking:
             earlier, worst = worst, found
         checking = not checking and found <= _CLOSE
