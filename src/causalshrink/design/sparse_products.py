@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from causalshrink.arrays import Floats, Ints, Mask, Matrix
+from causalshrink.arrays import Floats, Ints, Mask, Matrix, aligned_zeros
 from causalshrink.design.base import total
 from causalshrink.runtime import in_threads, kernel, thread_count
 
@@ -66,10 +66,7 @@ def _accumulate(
 
 def _interleaved(rows: int, count: int) -> Floats:
     """Zeros for `count` vectors, padded to a power of two and aligned with the cache lines."""
-    width = 1 << (count - 1).bit_length()
-    flat = np.zeros(rows * width + LANES)
-    start = -flat.ctypes.data // 8 % LANES
-    return flat[start : start + rows * width].reshape(rows, width)
+    return aligned_zeros(rows, 1 << (count - 1).bit_length())
 
 
 def _padded(vectors: Floats) -> Floats:

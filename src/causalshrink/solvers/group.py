@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from causalshrink.arrays import Floats, Ints, Mask
+from causalshrink.arrays import Floats, Ints, Mask, aligned_zeros
 from causalshrink.design.factor import Factor
 from causalshrink.design.qr import orthonormal_basis
 from causalshrink.runtime import check_size, checkpoint
@@ -22,8 +22,9 @@ from causalshrink.solvers.hierarchy import Hierarchical
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_ROUNDS = 20_000
-# With every column in the working set, there is nothing to check between batches.
-_WHOLE_BATCH = 100
+# With every column in the working set, there is nothing to check between batches. They are then limited
+# only so that their temporaries are reused, and do not need fresh memory.
+_BATCH, _BATCH_CELLS = 10, 30_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -112,7 +113,8 @@ class GroupProblem(screening.Problem):
         self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
         self._free = self.usable & (scale == 0)
         self.layout, sizes = Layout(regression), np.bincount(groups)
-        self.batch = _WHOLE_BATCH if self.layout.better_with_all(0) else 10
+        self._whole_batch = min(max(_BATCH_CELLS // max(columns.p, 1), _BATCH), GRID_SIZE)
+        self.batch = self._whole_batch if self.layout.better_with_all(0) else _BATCH
         self.groups = np.where(self._free, len(sizes), groups)
         self.weights = np.append((1 - l1_ratio) * np.sqrt(sizes) / 2, 0.0)
         self.l1 = np.append(np.full(len(sizes), l1_ratio / 2), 0.0)
@@ -128,7 +130,7 @@ class GroupProblem(screening.Problem):
     def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
         chosen = super().working_set(expected, levels, required)
         if self.layout.better_with_all(int(np.count_nonzero(chosen))):
-            self.batch = _WHOLE_BATCH
+            self.batch = self._whole_batch
             return self.usable
         return (np.bincount(self.groups, chosen)[self.groups] > 0) & self.usable
 
@@ -168,14 +170,15 @@ class _WorkingSet:
         present, first, self.sizes = np.unique(problem.groups[index], return_index=True, return_counts=True)
         self.edges = np.append(first, len(index))
         self.weights, self.l1 = problem.weights[present], problem.l1[present]
-        storage, origin, implicit = problem.layout.of(index, self.scale, rough=rough)
+        swept = problem.layout.of(index, self.scale, rough=rough)
+        storage, states = swept.storage, aligned_zeros(2, len(swept.origin), swept.origin.dtype)
         width = int(self.sizes.max(initial=0))
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
-        group_kernel.diagonal_blocks(storage, np.zeros_like(origin), self.edges, blocks, bounds)
-        near, spectra = np.ones(len(present), dtype=bool), problem.spectra.of(present, first, blocks)
+        group_kernel.diagonal_blocks(storage, states[0], self.edges, blocks, bounds)
+        near, spectra = np.ones(len(present), dtype=bool), problem.spectra.of(present, swept.fresh[first])
         self._groups = self.edges, blocks, bounds, self.weights, self.l1, near, *spectra
-        self._problem = storage, origin, implicit, self._groups, self.regression.yty**0.5
+        self._problem = storage, swept.origin, swept.implicit, self._groups, self.regression.yty**0.5, states
         # Wide groups hide a solution's errors from the fit, and a trend over one level would magnify them.
         self.span = (
             max(round(self.sizes.mean() ** 0.5 / 2), 1) if len(index) > self.regression.columns.n else 1

@@ -22,11 +22,19 @@ _inner = register_jitable(_nrt=False, forceinline=True, **_OPTIONS)
 
 # Every group is checked once a sweep's violations are within this factor of what is allowed.
 _CLOSE = 8.0
+# A group within this share of its allowance is left where it is.
+_SETTLED = 0.6
 # A group that is out is swept only if its gradient was within this share of letting it in.
-_MARGIN = 0.06
+_MARGIN = 0.045
 _ROUNDING = 1e-12
 # After more sweeps, momentum has magnified a single-precision state's error, so it is rebuilt to confirm.
 _TRUSTED_SWEEPS = 25
+_MOVE, _CHECK_NEAR, _CHECK_FAR = range(3)
+# Eigenvalues are raised to this share of a group's largest, since single precision loses smaller ones.
+_LEAST_EIGENVALUE = 1e-6
+
+# A spectrum's status. A TURNED group's columns were replaced by their combinations along its eigenvectors.
+_UNKNOWN, _UNUSABLE, KNOWN, TURNED = range(4)
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
@@ -34,7 +42,8 @@ Storage = tuple[Floats, Floats, Ints, Any, Floats]
 Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask, Ints, Floats]
 """Each group's edges, Gram matrix, bound on its eigenvalues, w, l, and whether it is in or nearly so.
 
-Last come each group's offset into a vector of `Spectra`, or −1, and that vector.
+Last come each group's offset into a vector of spectra, or −1, and that vector. A spectrum is a status,
+the group's increasing eigenvalues, and its eigenvectors.
 """
 
 
@@ -48,39 +57,69 @@ def _sparse_dot(rows: Any, values: Floats, first: int, stop: int, state: Floats)
 
 
 @_inner
-def _gradient(storage: Storage, state: Floats, j: int) -> float:
+def _gradients(storage: Storage, state: Floats, first: int, size: int, out: Floats) -> None:
+    """Read the gradients of some adjacent columns. Four at a time share each load of the state."""
     read, _, pointers, rows, values = storage
-    if not read.shape[1]:
-        return state[j]
-    dense, column = read.dtype.type(0), read[j]
-    for k in range(len(column)):
-        dense += column[k] * state[k]
-    return dense + _sparse_dot(rows, values, pointers[j], pointers[j + 1], state)
+    zero, fours = read.dtype.type(0), size - size % 4 if read.shape[1] else 0
+    for k in range(0, fours, 4):
+        j, a, b, c, d = first + k, zero, zero, zero, zero
+        row_a, row_b, row_c, row_d = read[j], read[j + 1], read[j + 2], read[j + 3]
+        for i in range(len(row_a)):
+            a, b = a + row_a[i] * state[i], b + row_b[i] * state[i]
+            c, d = c + row_c[i] * state[i], d + row_d[i] * state[i]
+        out[k], out[k + 1], out[k + 2], out[k + 3] = a, b, c, d
+    for k in range(fours, size):
+        a, row_a = zero, read[first + k]
+        for i in range(len(row_a)):
+            a += row_a[i] * state[i]
+        out[k] = a if read.shape[1] else state[first + k]
+    for k in range(size if len(values) else 0):
+        out[k] += _sparse_dot(rows, values, pointers[first + k], pointers[first + k + 1], state)
 
 
 @_inner
-def _move(storage: Storage, state: Floats, j: int, step: float) -> None:
+def _move(storage: Storage, state: Floats, first: int, size: int, steps: Floats) -> None:
+    """Take steps in some adjacent columns. Four at a time share each store of the state."""
     _, write, pointers, rows, values = storage
-    factor = write.dtype.type(step)
-    for k in range(write.shape[1]):
-        state[k] -= factor * write[j, k]
-    for entry in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
-        state[rows[entry]] -= step * values[entry]
+    number, waiting, a, b, c = write.dtype.type, 0, 0, 0, 0
+    for d in range(size):
+        if steps[d] == 0:
+            continue
+        if waiting == 3:
+            row_a, row_b, row_c, row_d = (
+                write[first + a],
+                write[first + b],
+                write[first + c],
+                write[first + d],
+            )
+            by_a, by_b, by_c, by_d = number(steps[a]), number(steps[b]), number(steps[c]), number(steps[d])
+            for i in range(len(row_a)):
+                state[i] -= by_a * row_a[i] + by_b * row_b[i] + by_c * row_c[i] + by_d * row_d[i]
+        waiting, a, b, c = (waiting + 1) & 3, b, c, d
+        if len(values):
+            for entry in range(np.uint64(pointers[first + d]), np.uint64(pointers[first + d + 1])):
+                state[rows[entry]] -= steps[d] * values[entry]
+    for _ in range(waiting):
+        row_c, by_c = write[first + c], number(steps[c])
+        for i in range(len(row_c)):
+            state[i] -= by_c * row_c[i]
+        b, c = a, b
 
 
 @_kernel
 def diagonal_blocks(storage: Storage, state: Floats, edges: Ints, blocks: Floats, bounds: Floats) -> None:
     """Fill each group's Gram matrix, and a bound on its largest eigenvalue. `state` must be zero."""
+    steps = np.array([-1.0, 1.0])
     for g in range(len(edges) - 1):
-        bounds[g] = 0.0
-        for j in range(edges[g], edges[g + 1]):
-            _move(storage, state, j, -1.0)
-            for k in range(j, edges[g + 1]):
-                blocks[j, k - edges[g]] = blocks[k, j - edges[g]] = _gradient(storage, state, k)
-            _move(storage, state, j, 1.0)
+        first, stop, bounds[g] = edges[g], edges[g + 1], 0.0
+        for j in range(first, stop):
+            _move(storage, state, j, 1, steps)
+            _gradients(storage, state, j, stop - j, blocks[j, j - first :])
+            _move(storage, state, j, 1, steps[1:])
             total = 0.0
-            for k in range(edges[g + 1] - edges[g]):
-                total += abs(blocks[j, k])
+            for k in range(first, stop):
+                blocks[k, j - first] = blocks[j, k - first]
+                total += abs(blocks[j, k - first])
             bounds[g] = max(bounds[g], total)
 
 
@@ -129,36 +168,98 @@ def _improve(
 
 
 @_inner
-def _minimise(spectrum: Floats, gradient: Floats, u: Floats, pull: Floats, size: int, weight: float) -> None:
-    """The best u for a group with no l1 penalty. Along its eigenvectors, only the length is unknown."""
+def _minimise(values: Floats, pull: Floats, u: Floats, size: int, weight: float) -> None:
+    """The best u for a group with no l1 penalty, along eigenvectors. Only its length is unknown.
+
+    `pull` arrives as the gradient.
+    """
     length = total = 0.0
     for k in range(size):
-        axis, along, slope = spectrum[(k + 1) * size :], 0.0, 0.0
-        for i in range(size):
-            along += axis[i] * u[i]
-            slope += axis[i] * gradient[i]
-        pull[k] = slope + spectrum[k] * along
-        length, total = length + along * along, total + pull[k] * pull[k]
-    for k in range(size):
-        u[k] = 0.0
+        pull[k] += values[k] * u[k]
+        length, total, u[k] = length + u[k] * u[k], total + pull[k] * pull[k], 0.0
     if total <= weight * weight:
         return
     # Newton's method on Σ (pull / (value · length + weight))² = 1, whose inverse root is concave.
-    length, least = np.sqrt(length), (np.sqrt(total) - weight) / spectrum[size - 1]
+    length, least = np.sqrt(length), (np.sqrt(total) - weight) / values[size - 1]
     for _ in range(50):
         length, total, slope = max(length, least), 0.0, 0.0
         for k in range(size):
-            inverse = 1 / (spectrum[k] * length + weight)
+            inverse = 1 / (values[k] * length + weight)
             total += (pull[k] * inverse) ** 2
-            slope += (pull[k] * inverse) ** 2 * inverse * spectrum[k]
+            slope += (pull[k] * inverse) ** 2 * inverse * values[k]
         step = total * (np.sqrt(total) - 1) / slope
         length += step
         if abs(step) < 0.05 * length:
             break
     for k in range(size):
-        axis, along = spectrum[(k + 1) * size :], pull[k] * length / (spectrum[k] * length + weight)
+        u[k] = pull[k] * length / (values[k] * length + weight)
+
+
+@_inner
+def _turn(axes: Floats, vector: Floats, spare: Floats, size: int, back: bool) -> None:
+    """Express a vector along some axes, or the other way round."""
+    for k in range(size):
+        spare[k], vector[k] = vector[k], 0.0
+    for k in range(size):
+        axis, along = axes[k * size :], 0.0
+        if back:
+            for i in range(size):
+                vector[i] += spare[k] * axis[i]
+        else:
+            for i in range(size):
+                along += spare[i] * axis[i]
+            vector[k] = along
+
+
+@register_jitable(**_OPTIONS)
+def _diagonalise(block: Floats, size: int, spectrum: Floats) -> None:
+    gram, least, most = np.empty((size, size)), np.inf, 0.0
+    for k in range(size):
+        least, most = min(least, block[k, k]), max(most, block[k, k])
         for i in range(size):
-            u[i] += along * axis[i]
+            gram[k, i] = block[k, i]
+    # Raising eigenvalues would freeze a column that is far shorter than its neighbours.
+    spectrum[0] = KNOWN if least > 100 * _LEAST_EIGENVALUE * most else _UNUSABLE
+    values, vectors = np.linalg.eigh(gram)
+    for k in range(size):
+        spectrum[1 + k] = max(values[k], _LEAST_EIGENVALUE * values[size - 1])
+        for i in range(size):
+            spectrum[1 + (k + 1) * size + i] = vectors[i, k]
+
+
+@register_jitable(**_OPTIONS)
+def _turn_columns(storage: Storage, first: int, size: int, axes: Floats) -> None:
+    rows = storage[1]
+    turned = np.zeros((size, rows.shape[1]), rows.dtype)
+    for k in range(size):
+        _move(storage, turned[k], first, size, axes[k * size :])
+    for k in range(size):
+        for i in range(rows.shape[1]):
+            rows[first + k, i] = -turned[k, i]
+
+
+@register_jitable(**_OPTIONS)
+def _along_axes(storage: Storage, groups: Groups, u: Floats, spare: Floats, back: bool) -> None:
+    """Give the groups that are in a spectrum, and express u along the columns as they are now stored.
+
+    Most groups never enter, and one that has just entered is shrunk so hard that it needs no spectrum.
+    """
+    edges, blocks, _, _, _, _, offsets, spectra = groups
+    dense = storage[0].shape[1] > 0 and len(storage[4]) == 0
+    for g in range(len(offsets)):
+        first, size, is_in = edges[g], edges[g + 1] - edges[g], False
+        for j in range(first, first + size):
+            is_in |= u[j] != 0
+        if offsets[g] < 0 or not is_in:
+            continue
+        spectrum = spectra[offsets[g] :]
+        if spectrum[0] == _UNKNOWN and not back:
+            _diagonalise(blocks[first:], size, spectrum)
+        if spectrum[0] == KNOWN and dense and not back:
+            _turn_columns(storage, first, size, spectrum[1 + size :])
+            spectrum[0] = TURNED
+        if spectrum[0] == TURNED:
+            _turn(spectrum[1 + size :], u[first:], spare, size, back)
 
 
 @_inner
@@ -170,38 +271,46 @@ def _sweep(
     u: Floats,
     state: Floats,
     scratch: Floats,
-    checking: bool,
+    stage: int,
 ) -> float:
-    """Nearly minimise over each group that is in or nearly so; if `checking`, see all and move none.
+    """Nearly minimise over each group that is in or nearly so, or at a later stage only check groups.
 
     Returns the worst violation met, in units of `slack`.
     """
     edges, blocks, bounds, weights, l1, near, offsets, spectra = groups
-    gradient, own, worst = scratch[0], scratch[1], 0.0
+    gradient, own, spare, worst = scratch[0], scratch[1], scratch[2], 0.0
     for g in range(len(weights)):
-        if not (near[g] or checking):
+        if near[g] == (stage == _CHECK_FAR):
             continue
         first, size = edges[g], edges[g + 1] - edges[g]
-        for k in range(size):
-            own[k], gradient[k] = u[first + k], _gradient(storage, state, first + k)
-        weight, threshold, block = level * weights[g], level * l1[g], blocks[first:]
-        violation = _violation(gradient, own, size, weight, threshold)
+        _gradients(storage, state, first, size, gradient)
+        weight, threshold, block, now = level * weights[g], level * l1[g], blocks[first:], u[first:]
+        violation = _violation(gradient, now, size, weight, threshold)
         worst = max(worst, violation / slack[g])
-        if checking and near[g] and worst > 1:
-            break
-        near[g] = violation >= -_MARGIN * weight or (checking and near[g])
-        if checking or violation <= 0.4 * slack[g]:
+        if stage == _CHECK_NEAR:
+            if worst > 1:
+                break
             continue
-        if offsets[g] >= 0:
-            _minimise(spectra[offsets[g] :], gradient, own, scratch[2], size, weight)
-        for _ in range(10 if offsets[g] < 0 else 0):
-            _improve(block, gradient, own, scratch[2], size, weight, threshold, bounds[g])
+        near[g] = violation >= -_MARGIN * weight
+        if stage == _CHECK_FAR or violation <= _SETTLED * slack[g]:
+            continue
+        for k in range(size):
+            own[k] = now[k]
+        status = spectra[offsets[g]] if offsets[g] >= 0 else _UNUSABLE
+        if status >= KNOWN:
+            values, axes = spectra[offsets[g] + 1 :], spectra[offsets[g] + 1 + size :]
+            for row in range(2 if status == KNOWN else 0):
+                _turn(axes, scratch[row], spare, size, False)
+            _minimise(values, gradient, own, size, weight)
+            if status == KNOWN:
+                _turn(axes, own, spare, size, True)
+        for _ in range(10 if status < KNOWN else 0):
+            _improve(block, gradient, own, spare, size, weight, threshold, bounds[g])
             if _violation(gradient, own, size, weight, threshold) <= violation / 4:
                 break
         for k in range(size):
-            if own[k] != u[first + k]:
-                _move(storage, state, first + k, own[k] - u[first + k])
-                u[first + k] = own[k]
+            spare[k], now[k] = own[k] - now[k], own[k]
+        _move(storage, state, first, size, spare)
     return worst
 
 
@@ -244,9 +353,7 @@ def _push(now: Floats, last: Floats, momentum: float) -> None:
 def _restart(storage: Storage, origin: Floats, u: Floats, state: Floats) -> None:
     for k in range(len(origin)):
         state[k] = origin[k]
-    for j in range(len(u)):
-        if u[j] != 0:
-            _move(storage, state, j, u[j])
+    _move(storage, state, 0, len(u), u)
 
 
 @_kernel
@@ -256,6 +363,7 @@ def descend(
     implicit: Floats,
     groups: Groups,
     y_norm: float,
+    states: Floats,
     sweeps: int,
     level: float,
     tolerance: float,
@@ -264,43 +372,47 @@ def descend(
     """Improve `u` by some sweeps, with Nesterov's momentum, which starts afresh whenever the objective rises.
 
     Returns whether every group's violation is within `tolerance` times its penalty. That is judged, once
-    the sweeps come close, by a pass that moves nothing. `origin` is the state at zero.
+    the sweeps come close, by a pass that moves nothing. `origin` is the state at zero, and `states` has
+    room for two states.
     """
     edges, blocks, bounds, weights, l1 = groups[:5]
     scratch, terms = np.zeros((5, len(u))), y_norm
-    slack, last, states = scratch[3], scratch[4], np.zeros((2, len(origin)), origin.dtype)
-    state, last_state = states[0], states[1]
+    slack, last, state, last_state = scratch[3], scratch[4], states[0], states[1]
     for g in range(len(weights)):
         for j in range(edges[g], edges[g + 1]):
             terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
     for g in range(len(weights)):
         share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
         slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
+    # Literals would make numba compile each function that is given them twice.
+    streak, stage, trusted, solved = 0, _MOVE * sweeps, _TRUSTED_SWEEPS, sweeps < 0
+    _along_axes(storage, groups, u, scratch[0], solved)
     _restart(storage, origin, u, state)
-    # A literal False would make numba compile the sweep twice.
-    streak, checking, trusted = 0, sweeps < 0, _TRUSTED_SWEEPS
     objective = worst = earlier = np.inf
     for done in range(sweeps):
-        found = _sweep(storage, groups, slack, level, u, state, scratch, checking)
-        if checking and found <= 1:
-            if done < trusted or origin.itemsize == 8:
-                return True
-            _restart(storage, origin, u, state)
-            trusted, objective = done + _TRUSTED_SWEEPS, -np.inf
-            continue
-        if not checking:
+        found = _sweep(storage, groups, slack, level, u, state, scratch, stage)
+        if stage == _MOVE:
             earlier, worst = worst, found
-        checking = not checking and found <= _CLOSE
-        if not checking:
+        if found > (_CLOSE if stage == _MOVE else 1):
             value = _loss(storage, origin, implicit, u, state) + level * penalty(groups, u)
             # Momentum would only disturb sweeps that converge quickly by themselves.
-            streak, objective = streak + 1 if value < objective and worst > earlier / 3 else 0, value
+            streak, objective = streak + 1 if value < objective and worst > earlier / 6 else 0, value
             _push(u, last, streak / (streak + 2))
             _push(state, last_state, streak / (streak + 2))
+            stage = _MOVE
+        elif stage != _CHECK_FAR:
+            stage += 1
+        elif done < trusted or origin.itemsize == 8:
+            solved = True
+            break
+        else:
+            _restart(storage, origin, u, state)
+            stage, trusted, objective = _CHECK_NEAR, done + _TRUSTED_SWEEPS, -np.inf
     # The last push may have moved a coefficient off zero.
-    for j in range(0 if checking else len(u)):
+    for j in range(len(u) if stage == _MOVE else 0):
         u[j] = last[j]
-    return False
+    _along_axes(storage, groups, u, scratch[0], sweeps > 0)
+    return solved
 
 
 @_inner

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from causalshrink.arrays import Floats, Ints, Matrix
-from causalshrink.solvers.group_kernel import Storage
+from causalshrink.arrays import Floats, Ints, Mask, Matrix, padded_zeros
+from causalshrink.solvers.group_kernel import KNOWN, Storage
 from causalshrink.solvers.regression import Regression
-from causalshrink.solvers.screening import padded
 
 _ALWAYS_GRAM = 320
 _CACHED_CELLS = 1e6
+_CHUNK_CELLS = 60_000
 _MAX_DIAGONALISED = 1000
-# Eigenvalues are raised to this share of a group's largest, since single precision loses smaller ones.
-_LEAST_EIGENVALUE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Swept:
+    """Some scaled columns as the kernel reads them.
+
+    Attributes
+    ----------
+    origin : The state at zero.
+    implicit : left'left for a sparse design's implicit factor; otherwise empty.
+    fresh : The columns that are not carried over, as they were left, from the last working set.
+    """
+
+    storage: Storage
+    origin: Floats
+    implicit: Floats
+    fresh: Mask
 
 
 class Layout:
@@ -22,43 +39,46 @@ class Layout:
     def __init__(self, regression: Regression) -> None:
         self.regression, self.columns = regression, regression.columns
         self._places = np.full(self.columns.p, -1)
-        self._rows: Floats = np.zeros((1, padded(self.columns.n)))
+        self._rows: Floats = np.empty((0, 0))
 
     def better_with_all(self, count: int) -> bool:
         """Whether the kernel checks every column quicker than working sets of this size are built."""
         n, p = self.columns.n, self.columns.p
         return p <= _ALWAYS_GRAM or (n < p <= 8 * count and n * p <= _CACHED_CELLS)
 
-    def of(self, index: Ints, scale: Floats, *, rough: bool) -> tuple[Storage, Floats, Floats]:
-        """The scaled columns, the state at zero, and left'left for a sparse design's implicit factor.
-
-        With `rough`, dense columns are held in single precision, which halves the memory a sweep reads.
-        """
+    def of(self, index: Ints, scale: Floats, *, rough: bool) -> Swept:
+        """With `rough`, dense columns are held in single precision, which halves the memory a sweep reads."""
         columns, m = self.columns, len(index)
+        places, self._places = self._places[index], np.full(columns.p, -1)
         nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
         if columns.gram is None and m > min(_ALWAYS_GRAM, columns.n):
             if columns.design.sparse_columns() and (stored := columns.design.take(index).sparse_columns()):
-                return self._sparse(*stored, scale)
+                return Swept(*self._sparse(*stored, scale), np.ones(m, dtype=bool))
             if columns.n < m:
-                rows = self._dense(index, scale, np.float32 if rough else np.float64)
-                return (
-                    (rows, rows, *nothing),
-                    np.pad(self.regression.y, (0, rows.shape[1] - columns.n)).astype(rows.dtype),
-                    np.empty((0, 0)),
-                )
-        gram = np.divide(columns.gram_block(index), np.outer(scale, scale), order="C")
-        return (np.empty((m, 0)), gram, *nothing), self.regression.xty[index] / scale, np.empty((0, 0))
+                fresh = self._hold(index, places, scale, np.float32 if rough else np.float64)
+                origin = np.zeros(self._rows.shape[1], self._rows.dtype)
+                origin[: columns.n] = self.regression.y
+                return Swept((self._rows, self._rows, *nothing), origin, np.empty((0, 0)), fresh)
+        block, gram = columns.gram_block(index), padded_zeros(m, m)
+        np.multiply(block, 1 / scale, out=gram[:, :m])
+        gram *= 1 / scale[:, None]
+        origin = np.zeros(gram.shape[1])
+        origin[:m] = self.regression.xty[index] / scale
+        return Swept((np.empty((m, 0)), gram, *nothing), origin, np.empty((0, 0)), np.ones(m, dtype=bool))
 
-    def _dense(self, index: Ints, scale: Floats, dtype: type) -> Floats:
-        """One row a column. Those of the last working set are not read from the design again."""
-        n, places = self.columns.n, self._places[index]
-        if self._rows.dtype != dtype:
-            self._rows, places[:] = np.zeros((1, padded(n)), dtype), -1
-        # A new column first takes a copy of the last row, and with it the zeros of the padding.
-        self._rows, new = self._rows.take(places, axis=0), places < 0
-        self._rows[new, :n] = self.columns.design.take(index[new]).to_dense().T / scale[new, None]
-        self._places[:], self._places[index] = -1, np.arange(len(index))
-        return self._rows
+    def _hold(self, index: Ints, places: Ints, scale: Floats, dtype: type) -> Mask:
+        """Make `_rows` one row a column. Returns which had to be read from the design."""
+        n = self.columns.n
+        earlier, self._rows = self._rows, padded_zeros(len(index), n, dtype)
+        fresh = (places < 0) | (earlier.dtype != dtype)
+        if not fresh.all():
+            # A fresh column first takes a copy of the last row, and with it the zeros of the padding.
+            earlier.take(places, axis=0, out=self._rows, mode="wrap")
+        # A few columns at a time stay in the cache, and need no fresh memory.
+        for new in np.array_split(np.flatnonzero(fresh), 1 + n * fresh.sum() // _CHUNK_CELLS):
+            self._rows[new, :n] = self.columns.design.take(index[new]).to_dense().T * (1 / scale[new, None])
+        self._places[index] = np.arange(len(index))
+        return fresh
 
     def _sparse(
         self, values: Matrix, left: Floats, right: Floats, scale: Floats
@@ -76,27 +96,23 @@ class Layout:
 
 
 class Spectra:
-    """Groups' increasing eigenvalues, each followed by their eigenvectors, in one vector.
+    """Room in one vector for the spectra of the groups that working sets have held. The kernel fills it.
 
     `sizes` holds the number of columns in each group, or zero for one that is not to be diagonalised.
     """
 
     def __init__(self, sizes: Ints) -> None:
-        self._waiting = sizes * (sizes <= _MAX_DIAGONALISED)
+        self._lengths = np.where((sizes > 0) & (sizes <= _MAX_DIAGONALISED), 1 + sizes * (sizes + 1), 0)
         self._offsets, self._vector = np.full(len(sizes), -1), np.empty(0)
 
-    def of(self, groups: Ints, first: Ints, blocks: Floats) -> tuple[Ints, Floats]:
-        """Some groups' offsets, or −1, and the vector. Their Gram matrices start at rows `first`."""
-        waiting, self._waiting[groups] = self._waiting[groups], 0
-        for size in set(waiting.tolist()) - {0}:
-            grams = blocks[first[waiting == size, None] + np.arange(size), :size]
-            # Raising eigenvalues would freeze a column that is far shorter than its neighbours.
-            squares = grams.diagonal(axis1=1, axis2=2)
-            even = squares.min(axis=1) > 100 * _LEAST_EIGENVALUE * squares.max(axis=1)
-            values, vectors = np.linalg.eigh(grams[even])
-            values = np.maximum(values, _LEAST_EIGENVALUE * values[:, -1:])
-            spectra = np.concatenate([values[:, None], vectors.mT], axis=1)
-            offsets = len(self._vector) + size * (size + 1) * np.arange(len(spectra))
-            self._offsets[groups[waiting == size][even]] = offsets
-            self._vector = np.append(self._vector, spectra)
-        return self._offsets[groups], self._vector
+    def of(self, groups: Ints, fresh: Mask) -> tuple[Ints, Floats]:
+        """Some groups' offsets, or −1, and the vector. The `fresh` ones have their original columns."""
+        new = groups[(self._offsets[groups] < 0) & (self._lengths[groups] > 0)]
+        if len(new):
+            earlier, ends = self._vector, len(self._vector) + np.cumsum(self._lengths[new])
+            self._offsets[new], self._vector = ends - self._lengths[new], np.zeros(ends[-1])
+            self._vector[: len(earlier)] = earlier
+        offsets = self._offsets[groups]
+        statuses = offsets[fresh & (offsets >= 0)]
+        self._vector[statuses] = np.minimum(self._vector[statuses], KNOWN)
+        return offsets, self._vector

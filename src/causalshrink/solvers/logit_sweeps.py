@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from causalshrink.arrays import Floats
+from causalshrink.arrays import Floats, padded_zeros
 from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
-from causalshrink.solvers.screening import carried, padded
+from causalshrink.solvers.screening import carried
 
 _FEWEST_SWEEPS = 10
 
@@ -38,15 +38,15 @@ class LogitSweeps:
             self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
             entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
         else:
-            self._centres, dense = np.zeros(m), np.zeros((m, padded(n)), np.float32)
+            self._centres, dense = np.zeros(m), padded_zeros(m, n, np.float32)
             np.divide(design.to_dense().T, norms[:, None], out=dense[:, :n])
             entries = np.zeros(m + 1), np.empty(0), np.empty(0)
         self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
         self._norms, self._cols = norms, np.empty((logit_kernel.COLS_ROWS, m))
         self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
         # The padding is rows of no weight to speak of.
-        self._obs = np.full((logit_kernel.OBS_ROWS, padded(n)), 1e-10, np.float32)
-        self._obs[:2, :n] = root, signs
+        self._obs = padded_zeros(logit_kernel.OBS_ROWS, n, np.float32)
+        self._obs[:], self._obs[:2, :n] = 1e-10, (root, signs)
         self._patience = _patience(design)
 
     def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:

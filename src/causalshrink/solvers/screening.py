@@ -124,11 +124,6 @@ def _verdict(entry: Floats, limits: Floats, index: Ints, solved: Floats) -> tupl
     return accepted, likely(np.where(violated[accepted], entry[accepted], 0.0), 0.0, required, len(index))
 
 
-def padded(n: int) -> int:
-    """A length to pad swept columns to. A vectorised loop is slow on what its whole steps leave over."""
-    return n + -n % 32
-
-
 @kernel()
 def carried(guesses: Floats, solved: Floats, k: int, span: int) -> Floats:
     """Fill and return row k of `solved`: guess k of a batch, corrected by the errors of those before it.
