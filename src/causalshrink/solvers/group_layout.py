@@ -9,10 +9,10 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints, Mask, Matrix, padded_zeros
 from causalshrink.solvers.group_kernel import KNOWN, Storage
 from causalshrink.solvers.regression import Regression
+from causalshrink.solvers.rows import Rows
 
 _ALWAYS_GRAM = 320
 _CACHED_CELLS = 1e6
-_CHUNK_CELLS = 60_000
 _MAX_DIAGONALISED = 1000
 
 
@@ -38,8 +38,7 @@ class Layout:
 
     def __init__(self, regression: Regression) -> None:
         self.regression, self.columns = regression, regression.columns
-        self._places = np.full(self.columns.p, -1)
-        self._rows: Floats = np.empty((0, 0))
+        self._rows = Rows(self.columns)
 
     def better_with_all(self, count: int) -> bool:
         """Whether the kernel checks every column quicker than working sets of this size are built."""
@@ -49,36 +48,27 @@ class Layout:
     def of(self, index: Ints, scale: Floats, *, rough: bool) -> Swept:
         """With `rough`, dense columns are held in single precision, which halves the memory a sweep reads."""
         columns, m = self.columns, len(index)
-        places, self._places = self._places[index], np.full(columns.p, -1)
         nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
-        if columns.gram is None and m > min(_ALWAYS_GRAM, columns.n):
-            if columns.design.sparse_columns() and (stored := columns.design.take(index).sparse_columns()):
-                return Swept(*self._sparse(*stored, scale), np.ones(m, dtype=bool))
-            if columns.n < m:
-                fresh = self._hold(index, places, scale, np.float32 if rough else np.float64)
-                origin = np.zeros(self._rows.shape[1], self._rows.dtype)
-                origin[: columns.n] = self.regression.y
-                return Swept((self._rows, self._rows, *nothing), origin, np.empty((0, 0)), fresh)
+        swept = columns.gram is None and m > min(_ALWAYS_GRAM, columns.n)
+        stored = swept and columns.design.sparse_columns() and columns.design.take(index).sparse_columns()
+        if swept and not stored and columns.n < m:
+            fresh, rows = (
+                self._rows.hold(index, scale, np.float32 if rough else np.float64),
+                self._rows.values,
+            )
+            origin = np.zeros(rows.shape[1], rows.dtype)
+            origin[: columns.n] = self.regression.y
+            return Swept((rows, rows, *nothing), origin, np.empty((0, 0)), fresh)
+        # Held columns may have been turned, which the spectra are about to forget.
+        self._rows.forget()
+        if stored:
+            return Swept(*self._sparse(*stored, scale), np.ones(m, dtype=bool))
         block, gram = columns.gram_block(index), padded_zeros(m, m)
         np.multiply(block, 1 / scale, out=gram[:, :m])
         gram *= 1 / scale[:, None]
         origin = np.zeros(gram.shape[1])
         origin[:m] = self.regression.xty[index] / scale
         return Swept((np.empty((m, 0)), gram, *nothing), origin, np.empty((0, 0)), np.ones(m, dtype=bool))
-
-    def _hold(self, index: Ints, places: Ints, scale: Floats, dtype: type) -> Mask:
-        """Make `_rows` one row a column. Returns which had to be read from the design."""
-        n = self.columns.n
-        earlier, self._rows = self._rows, padded_zeros(len(index), n, dtype)
-        fresh = (places < 0) | (earlier.dtype != dtype)
-        if not fresh.all():
-            # A fresh column first takes a copy of the last row, and with it the zeros of the padding.
-            earlier.take(places, axis=0, out=self._rows, mode="wrap")
-        # A few columns at a time stay in the cache, and need no fresh memory.
-        for new in np.array_split(np.flatnonzero(fresh), 1 + n * fresh.sum() // _CHUNK_CELLS):
-            self._rows[new, :n] = self.columns.design.take(index[new]).to_dense().T * (1 / scale[new, None])
-        self._places[index] = np.arange(len(index))
-        return fresh
 
     def _sparse(
         self, values: Matrix, left: Floats, right: Floats, scale: Floats

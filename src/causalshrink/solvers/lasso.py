@@ -24,6 +24,7 @@ from causalshrink.solvers.gram_kernel import (
     solve_levels,
 )
 from causalshrink.solvers.regression import Regression
+from causalshrink.solvers.rows import RowSweeps
 from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
 
 PATH_TOLERANCE = 9e-4
@@ -89,10 +90,13 @@ class _Screened(screening.Problem):
 
     def __init__(self, solver: WorkingSet, start: Floats) -> None:
         self._solver, self._regression = solver, solver.regression
+        l1, l2 = solver.weights.l1, solver.weights.l2
+        swept = solver.tolerance > 0 and RowSweeps.suit(self._regression.columns, l2)
+        self._sweeps = RowSweeps(self._regression, l1, l2) if swept else None
         self._norms = np.sqrt(self._regression.columns.sq_norms)
-        self.usable = (self._norms > 0) & np.isfinite(solver.weights.l1)
+        self.usable = (self._norms > 0) & np.isfinite(l1)
         # A free column comes before all others, but only if the fit so far leaves it something to explain.
-        self._rates = 2 * self.usable / np.maximum(solver.weights.l1, 1e-150)
+        self._rates = 2 * self.usable / np.maximum(l1, 1e-150)
         self.first_entry = np.abs(self._regression.gradients(start[None])[0]) * self._rates
 
     def together(self, levels: Floats) -> int:
@@ -110,8 +114,15 @@ class _Screened(screening.Problem):
         return chosen
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
-        self._last = self._solver.solve(index, levels, starts[0]), index
-        return self._last[0]
+        solved = (
+            self._sweeps.solve(index, levels, starts, self._solver.tolerance) if self._sweeps else starts[:0]
+        )
+        if len(solved):
+            self._solver.support = index[:0]
+        else:
+            solved = self._solver.solve(index, levels, starts[0])
+        self._last = solved, index
+        return solved
 
     def entry_levels(self) -> Floats:
         solved, index = self._last
