@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,13 @@ def is_absent(value: Variable) -> bool:
     return value is None or (isinstance(value, list | tuple) and not value)
 
 
-def default_names(role: str, count: int) -> list[str]:
+@lru_cache(maxsize=16)
+def default_names(role: str, count: int) -> tuple[str, ...]:
     """The names of unnamed columns."""
     if count == 1 and role in _SINGLE_NAMES:
-        return [_SINGLE_NAMES[role]]
+        return (_SINGLE_NAMES[role],)
     prefix = _PREFIXES.get(role, "x")
-    return [f"{prefix}{j}" for j in range(count)]
+    return tuple(f"{prefix}{j}" for j in range(count))
 
 
 def named_terms(
@@ -134,13 +136,13 @@ def read_source(
             return MatrixSource(
                 role, numbers if owned else read_only(numbers), default_names(role, array.shape[1])
             )
-        value = pd.DataFrame(array, columns=default_names(role, array.shape[1]))
+        value = pd.DataFrame(array, columns=list(default_names(role, array.shape[1])))
     if isinstance(value, pd.Series):
         value = value.to_frame(default_names(role, 1)[0] if value.name is None else value.name)
     if not value.columns.is_unique:
         check_column(value, value.columns[value.columns.duplicated()][0], role)
     if isinstance(value.columns, pd.RangeIndex):
-        value = value.set_axis(default_names(role, value.shape[1]), axis=1)
+        value = value.set_axis(list(default_names(role, value.shape[1])), axis=1)
     return _columns_source(role, value, value.columns.tolist(), index)
 
 

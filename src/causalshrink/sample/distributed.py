@@ -62,7 +62,7 @@ class ArraySource(_Surveyed):
             )
         array = array[:, None] if array.ndim == 1 else array
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
-        self.role, self.names = role, tuple(default_names(role, array.shape[1]))
+        self.role, self.names = role, default_names(role, array.shape[1])
         blocks, store = array.to_delayed().ravel(), partial(partitions.stored_block, role)
         if isinstance(array._meta, np.ndarray):
             # Dask takes blocks to be dense unless it is told otherwise, so they may still be sparse.

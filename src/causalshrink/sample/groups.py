@@ -27,7 +27,8 @@ def read_groups(given: Any, block: Block) -> tuple[Ints, list[str]]:
     if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
         given = {label: list(members.index) for label, members in given.groupby(given)}
     if isinstance(given, np.ndarray) and given.shape == (len(block),) and given.dtype.kind in "iu":
-        return _numbered(given.tolist())
+        codes, numbers = pd.factorize(given)
+        return codes, list(map(str, numbers.tolist()))
     if given is None:
         return _numbered(labels)
     if isinstance(given, Mapping):

@@ -29,11 +29,8 @@ def separate_roles(blocks: dict[str, Block], has_outcome: bool, required: Collec
             raise InputError(f"{role}= gives no columns; give at least one.")
     seen: dict[str, str] = {}
     for role in ("outcome", "treatment", "instruments", "keep", "controls"):
-        shared = [
-            name
-            for name in blocks[role].names
-            if name in seen and _same(name, blocks[seen[name]], blocks[role])
-        ]
+        repeated = [] if seen.keys().isdisjoint(blocks[role].names) else blocks[role].names
+        shared = [name for name in repeated if name in seen and _same(name, blocks[seen[name]], blocks[role])]
         if clash := [name for name in shared if (seen[name], role) != ("keep", "controls")]:
             error = InputError if seen[clash[0]] == "outcome" else IdentificationError
             raise error(

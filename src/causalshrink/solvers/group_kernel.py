@@ -376,11 +376,12 @@ def descend(
     room for two states.
     """
     edges, blocks, bounds, weights, l1 = groups[:5]
-    scratch, terms = np.zeros((5, len(u))), y_norm
+    scratch, terms = np.empty((5, len(u))), y_norm
     slack, last, state, last_state = scratch[3], scratch[4], states[0], states[1]
     for g in range(len(weights)):
         for j in range(edges[g], edges[g + 1]):
-            terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
+            if u[j] != 0:
+                terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
     for g in range(len(weights)):
         share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
         slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
@@ -388,6 +389,7 @@ def descend(
     streak, stage, trusted, solved = 0, _MOVE * sweeps, _TRUSTED_SWEEPS, sweeps < 0
     _along_axes(storage, groups, u, scratch[0], solved)
     _restart(storage, origin, u, state)
+    last[:] = 0.0
     objective = worst = earlier = np.inf
     for done in range(sweeps):
         found = _sweep(storage, groups, slack, level, u, state, scratch, stage)

@@ -22,9 +22,11 @@ UNIT_L1, UNIT_L2, SLOPE, LAST, COLS_ROWS = range(5)
 Y, RESIDUAL, LAST_RESIDUAL, OBS_ROWS = range(4)
 
 # In units of the tolerance: a column is left alone within the first, and checks begin within the second.
-_SETTLED, _CLOSE = 0.6, 3.0
+_SETTLED, _CLOSE = 0.6, 2.5
 # A column that is out is swept only if its gradient was at least this share of what lets it in.
-_NEAR = 0.95
+_NEAR = 0.975
+# A full step lets the first columns take up a change that belongs to many, which later sweeps must undo.
+_DAMPING = 1.6
 # After more sweeps, momentum has magnified the residual's rounding error, so it is rebuilt to confirm.
 _TRUSTED_SWEEPS = 12
 
@@ -54,10 +56,10 @@ def _sweep(
     slope, ahead, overlap = _dot(first, residual), _dot(second, residual), _dot(first, second)
     for k in range(len(near)):
         j, first, second = near[k], rows[near[min(k + 1, last)]], rows[near[min(k + 2, last)]]
-        cols[SLOPE, j], pull = slope, slope + u[j]
+        cols[SLOPE, j], pull = slope, slope + _DAMPING * u[j]
         violation = _violation(cols, level, u, j)
         new = copysign(max(abs(pull) - level * cols[UNIT_L1, j], 0.0), pull)
-        new = new * (1 / (1 + level * cols[UNIT_L2, j])) if violation > least else u[j]
+        new = new * (1 / (_DAMPING + level * cols[UNIT_L2, j])) if violation > least else u[j]
         step, row, u[j], worst = np.float32(new - u[j]), rows[j], new, max(worst, violation)
         # Each gradient is read a step early and corrected, so the processor need not wait for its sum.
         slope, ahead, overlap = ahead - step * overlap, zero, zero
@@ -107,7 +109,7 @@ def _push(obs: Any, cols: Floats, level: float, u: Floats, streak: int, before: 
     for j in range(len(u)):
         value += level * (cols[UNIT_L1, j] * abs(u[j]) + cols[UNIT_L2, j] * u[j] * u[j] / 2)
     streak = streak + 1 if value < before else 0
-    momentum = streak / (streak + 4)
+    momentum = streak / (streak + 5)
     for j in range(len(u)):
         u[j], last[j] = u[j] + momentum * (u[j] - last[j]), u[j]
     for i in range(len(residual)):
@@ -134,7 +136,7 @@ def settle(
             _restart(rows, obs, near, u)
             close, trusted = _holds(rows, residual, cols, near, level, tolerance, u), sweeps + _TRUSTED_SWEEPS
             objective = -np.inf
-        if close or sweeps == 2:
+        if close or sweeps == 1:
             for j in far:
                 cols[SLOPE, j] = _dot(rows[j], residual)
                 close &= _violation(cols, level, u, j) <= tolerance
