@@ -151,11 +151,13 @@ class GroupProblem(screening.Problem):
         if self._set is None or self._set.rough > rough or not np.array_equal(self._set.index, index[order]):
             self._set = _WorkingSet(self, index[order], rough=rough)
         scale = self._set.scale
-        guesses, solved = starts.take(order, axis=1) * scale, np.empty(starts.shape)
+        in_order = np.array_equal(index, self._set.index)
+        guesses, solved = (starts if in_order else starts.take(order, axis=1)) * scale, np.empty(starts.shape)
         for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
             self._set.minimise(level, screening.carried(guesses, solved, k, self._set.span), tolerance)
         self._tolerance = min(float(tolerances.min()), lasso.PATH_TOLERANCE)
-        self._last = (solved / scale).take(np.argsort(order), axis=1), index
+        solved *= 1 / scale
+        self._last = solved if in_order else solved.take(np.argsort(order), axis=1), index
         return self._last[0]
 
 

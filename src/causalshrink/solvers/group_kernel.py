@@ -129,13 +129,15 @@ def _violation(gradient: Floats, u: Floats, size: int, weight: float, l1: float)
     norm = squares = 0.0
     for k in range(size):
         norm += u[k] * u[k]
+    if norm == 0:
+        for k in range(size):
+            squares += max(abs(gradient[k]) - l1, 0.0) ** 2
+        return np.sqrt(squares) - weight
     ridge = weight / np.sqrt(norm)
     for k in range(size):
-        if u[k] == 0:
-            squares += max(abs(gradient[k]) - l1, 0.0) ** 2
-        else:
-            squares += (gradient[k] - copysign(l1, u[k]) - ridge * u[k]) ** 2
-    return np.sqrt(squares) - (weight if norm == 0 else 0.0)
+        gap = gradient[k] - copysign(l1, u[k]) - ridge * u[k] if u[k] else max(abs(gradient[k]) - l1, 0.0)
+        squares += gap * gap
+    return np.sqrt(squares)
 
 
 @_inner
@@ -244,12 +246,14 @@ def _along_axes(storage: Storage, groups: Groups, u: Floats, spare: Floats, back
 
     Most groups never enter, and one that has just entered is shrunk so hard that it needs no spectrum.
     """
-    edges, blocks, _, _, _, _, offsets, spectra = groups
+    edges, blocks, _, _, _, near, offsets, spectra = groups
     dense = storage[0].shape[1] > 0 and len(storage[4]) == 0
     for g in range(len(offsets)):
         first, size, is_in = edges[g], edges[g + 1] - edges[g], False
-        for j in range(first, first + size):
-            is_in |= u[j] != 0
+        own = u[first:]
+        for k in range(size if near[g] or not back else 0):
+            is_in |= own[k] != 0
+        near[g] |= is_in
         if offsets[g] < 0 or not is_in:
             continue
         spectrum = spectra[offsets[g] :]
@@ -259,7 +263,7 @@ def _along_axes(storage: Storage, groups: Groups, u: Floats, spare: Floats, back
             _turn_columns(storage, first, size, spectrum[1 + size :])
             spectrum[0] = TURNED
         if spectrum[0] == TURNED:
-            _turn(spectrum[1 + size :], u[first:], spare, size, back)
+            _turn(spectrum[1 + size :], own, spare, size, back)
 
 
 @_inner
@@ -316,11 +320,11 @@ def _sweep(
 
 @_kernel
 def penalty(groups: Groups, u: Floats) -> float:
-    """The penalty at a level of one."""
-    (edges, _, _, weights, l1), total = groups[:5], 0.0
+    """The penalty at a level of one. Only groups that are marked as near can be in."""
+    (edges, _, _, weights, l1, near), total = groups[:6], 0.0
     for g in range(len(weights)):
         squares = 0.0
-        for j in range(edges[g], edges[g + 1]):
+        for j in range(np.uint64(edges[g]), np.uint64(edges[g + 1] if near[g] else 0)):
             squares, total = squares + u[j] * u[j], total + l1[g] * abs(u[j])
         total += weights[g] * np.sqrt(squares)
     return total
@@ -350,10 +354,13 @@ def _push(now: Floats, last: Floats, momentum: float) -> None:
 
 
 @_inner
-def _restart(storage: Storage, origin: Floats, u: Floats, state: Floats) -> None:
+def _restart(storage: Storage, groups: Groups, origin: Floats, u: Floats, state: Floats) -> None:
     for k in range(len(origin)):
         state[k] = origin[k]
-    _move(storage, state, 0, len(u), u)
+    edges, near = groups[0], groups[5]
+    for g in range(len(near)):
+        if near[g]:
+            _move(storage, state, edges[g], edges[g + 1] - edges[g], u[edges[g] :])
 
 
 @_kernel
@@ -375,21 +382,21 @@ def descend(
     the sweeps come close, by a pass that moves nothing. `origin` is the state at zero, and `states` has
     room for two states.
     """
-    edges, blocks, bounds, weights, l1 = groups[:5]
+    edges, blocks, bounds, weights, l1, near = groups[:6]
     scratch, terms = np.empty((5, len(u))), y_norm
     slack, last, state, last_state = scratch[3], scratch[4], states[0], states[1]
+    # Literals would make numba compile each function that is given them twice.
+    streak, stage, trusted, solved = 0, _MOVE * sweeps, _TRUSTED_SWEEPS, sweeps < 0
+    for j in range(len(u)):
+        last[j] = 0.0
+    _along_axes(storage, groups, u, scratch[0], solved)
     for g in range(len(weights)):
-        for j in range(edges[g], edges[g + 1]):
-            if u[j] != 0:
-                terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
+        for j in range(edges[g], edges[g + 1] if near[g] else 0):
+            terms += abs(u[j]) * np.sqrt(abs(blocks[j, j - edges[g]]))
     for g in range(len(weights)):
         share = weights[g] + l1[g] if weights[g] + l1[g] > 0 else 0.1
         slack[g] = tolerance * level * share + _ROUNDING * terms * np.sqrt(bounds[g])
-    # Literals would make numba compile each function that is given them twice.
-    streak, stage, trusted, solved = 0, _MOVE * sweeps, _TRUSTED_SWEEPS, sweeps < 0
-    _along_axes(storage, groups, u, scratch[0], solved)
-    _restart(storage, origin, u, state)
-    last[:] = 0.0
+    _restart(storage, groups, origin, u, state)
     objective = worst = earlier = np.inf
     for done in range(sweeps):
         found = _sweep(storage, groups, slack, level, u, state, scratch, stage)
@@ -408,7 +415,7 @@ def descend(
             solved = True
             break
         else:
-            _restart(storage, origin, u, state)
+            _restart(storage, groups, origin, u, state)
             stage, trusted, objective = _CHECK_NEAR, done + _TRUSTED_SWEEPS, -np.inf
     # The last push may have moved a coefficient off zero.
     for j in range(len(u) if stage == _MOVE else 0):

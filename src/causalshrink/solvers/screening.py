@@ -98,7 +98,7 @@ def follow_from(problem: Problem, start: Floats, levels: Floats, tolerances: Flo
         solved = problem.solve(index, levels[batch], starts, tolerances[batch])
         coefs[done : max(reached, 1)] = 0
         batch = slice(done, done + len(solved))
-        coefs[batch, index] = solved
+        coefs[batch, index if len(index) < len(start) else slice(None)] = solved
         done = reached = batch.stop
         if len(index) == np.count_nonzero(problem.usable):
             required = problem.usable
@@ -162,11 +162,12 @@ def _starts(coefs: Floats, levels: Floats, batch: slice, reached: int, index: In
     starts, tried = np.zeros((batch.stop - batch.start, len(index))), coefs[batch.start : max(reached, 1)]
     starts[: len(tried)] = tried.take(index, axis=1)
     if reached:
-        last, back = coefs[reached - 1, index], max(reached - 3, 0)
-        fresh, gap = levels[reached : batch.stop], levels[back] - levels[reached - 1]
+        last, back = coefs[reached - 1].take(index), max(reached - 3, 0)
+        used = np.flatnonzero(last != 0)
+        fresh, gap, last = levels[reached : batch.stop], levels[back] - levels[reached - 1], last[used]
         reach = np.minimum((levels[reached - 1] - fresh) / gap, 10) if gap else np.zeros(len(fresh))
-        guesses = last + np.outer(reach, last - coefs[back, index])
-        starts[reached - batch.start :] = np.where(guesses * last > 0, guesses, 0.0)
+        guesses = last + np.outer(reach, last - coefs[back, index[used]])
+        starts[reached - batch.start :, used] = guesses * (guesses * last > 0)
     return starts
 
 
