@@ -69,6 +69,8 @@ FORMS = {
     ),
     "polars lazy categorical": lambda f, _: pl.from_pandas(f).lazy().cast({"kind": pl.Categorical}),
     "arrow": lambda f, _: pa.Table.from_pandas(f),
+    "arrow dictionary": lambda f, _: pa.Table.from_pandas(f.astype({"kind": "category"})),
+    "polars enum": lambda f, _: pl.from_pandas(f).cast({"kind": pl.Enum(["north", "south", "west", "east"])}),
     "dict": lambda f, _: dict(f.items()),
 }
 
@@ -354,6 +356,32 @@ def test_runs_of_columns_are_read_as_single_columns_are(convert, text):
     with pytest.warns(cs.CausalShrinkWarning, match="Dropped 3 rows"):
         fit = cs.ols(convert(frame), outcome="y", treatment="d", controls=list(frame.columns[1:-1]))
     assert fit.params["d"] == pytest.approx(np.linalg.lstsq(regressors, clean["y"])[0][0], rel=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["a", "b", "c"])])
+def test_polars_text_needs_no_pyarrow(dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"y": rng.normal(size=61), "d": rng.normal(size=61), "kind": [*"bca" * 20, None]})
+    clean = cs.ols(frame.to_pandas(), **ROLES, controls="kind")
+    monkeypatch.setattr("causalshrink.sample.columnar.find_spec", lambda name: None)
+    monkeypatch.delattr(pl.Series, "to_arrow")
+    fit = cs.ols(frame.cast({"kind": dtype}), **ROLES, controls="kind")
+    assert fit.nobs == 60
+    assert_close(fit.tidy(), clean.tidy())
+
+
+def test_numbers_beside_text_are_still_terms_of_their_own():
+    frame = wide_frame().dropna()
+    frame.insert(4, "kind", frame.pop("kind"))
+    y, clean = frame.pop("y"), pd.get_dummies(frame, dtype=float)
+    first, last = frame.columns[[0, -1]]
+    model = cs.GroupLasso(30.0, groups={"ends": [first, last]}).fit(frame, y)
+    groups = {"ends": [first, last], "kind": [name for name in clean if name.startswith("kind")]}
+    assert_close(model.predict(frame), cs.GroupLasso(30.0, groups=groups).fit(clean, y).predict(clean))
+    by_term = cs.GroupLasso(30.0, groups=[0, *range(1, frame.shape[1] - 1), 0]).fit(frame, y)
+    assert_close(by_term.coef_, model.coef_)
+    with pytest.raises(cs.InputError, match=f"{last!r} was numeric when fitted but is text now"):
+        model.predict(frame.assign(**{last: "none"}))
 
 
 @pytest.mark.parametrize("make", [pl.DataFrame, pa.table])

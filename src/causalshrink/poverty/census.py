@@ -90,7 +90,8 @@ class Covariates:
     def check_levels(self, census: pd.DataFrame) -> None:
         """Refuse a factor whose levels are not the same in both, and numbers that have become text."""
         for encoder, _ in self._encoders:
-            for name in (p.variables[0] for t in encoder.terms for p in t.parts if p.kind == "column"):
+            plain = [part for term in encoder.terms for part in term.parts if part.kind in ("column", "run")]
+            for name in (name for part in plain for name in part.variables):
                 if is_text(column(census, name)) and Part.lookup(name) not in encoder.levels:
                     raise InputError(
                         f"{encoder.role}= column {name!r} holds numbers in the survey but labels in the "

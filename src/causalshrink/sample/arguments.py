@@ -1,5 +1,6 @@
 """Reading what the user passed for one role."""
 
+import itertools
 import re
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -16,7 +17,7 @@ from causalshrink.sample.columnar import as_pandas
 from causalshrink.sample.formula import Part, Term
 from causalshrink.sample.frames import check_column, check_columns, has_column
 from causalshrink.sample.parse import parse
-from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_matrix
+from causalshrink.sample.sources import FrameSource, MatrixSource, Source, numeric_matrix, real_columns
 
 LABEL_ROLES = ("cluster", "absorb", "groups")
 """Roles whose values only group the rows."""
@@ -155,9 +156,17 @@ def frame_source(role: str, frame: pd.DataFrame, terms: list[Term], index: pd.In
 
 def _columns_source(role: str, frame: pd.DataFrame, names: list[Hashable], index: pd.Index | None) -> Source:
     """Plain numeric columns skip the encoder."""
-    if role not in LABEL_ROLES and (matrix := numeric_matrix(frame, names, role)) is not None:
-        return MatrixSource(role, matrix, list(map(str, names)), index, names)
-    return FrameSource(role, frame, [(Part.lookup(name),) for name in names], index)
+    positions = np.full(len(names), -1) if role in LABEL_ROLES else real_columns(frame, names)
+    others = np.flatnonzero(positions < 0).tolist()
+    if not others and role not in LABEL_ROLES:
+        return MatrixSource(
+            role, numeric_matrix(frame, names, positions, role), list(map(str, names)), index, names
+        )
+    terms: list[Term] = []
+    for before, after in itertools.pairwise([-1, *others, len(names)]):
+        terms += [(Part.run(names[before + 1 : after]),)] if after > before + 1 else []
+        terms += [(Part.lookup(name),) for name in names[after : after + 1]]
+    return FrameSource(role, frame, terms, index)
 
 
 def _side_by_side(role: str, values: Sequence[Any]) -> tuple[pd.DataFrame, pd.Index]:

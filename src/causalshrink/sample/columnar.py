@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -65,24 +66,42 @@ def _numeric_runs(wrapped: Any, names: list[str]) -> Iterator[tuple[int, Any]]:
     for dtype, run in itertools.groupby(native.dtypes if polars else native.schema.types):
         start, stop = stop, stop + len(list(run))
         if stop - start >= LONG_RUN and (kind := _PLAIN.fullmatch(str(dtype).lower())):
-            if polars:
-                block = native[names[start:stop]].to_numpy()
-            else:
-                block = np.array([each.to_numpy() for each in native.select(names[start:stop]).columns]).T
+            some = names[start:stop]
+            block = (
+                native[some].to_numpy() if polars else _arrow_matrix(native.select(some), bool(kind["real"]))
+            )
             # Nulls turn integers into floats, and booleans into objects.
             if block.dtype.kind in ("f" if kind["real"] else "iub"):
                 yield start, block
 
 
+def _arrow_matrix(table: Any, real: bool) -> Any:
+    # A tensor is several times quicker to make, but would turn integers into floats.
+    if not real:
+        return np.array([each.to_numpy() for each in table.columns]).T
+    parts = [each.to_tensor(null_to_nan=True, row_major=False).to_numpy() for each in table.to_batches()]
+    return parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts], axis=1).T
+
+
+def _labels(column: Any) -> Any:
+    """Text or categories. pyarrow, which polars does not require, spares a Python string for each row."""
+    if not find_spec("pyarrow"):
+        return pd.Index(column.to_list()).array
+    values = column.to_arrow()
+    values = values.dictionary_decode() if hasattr(values, "dictionary") else values
+    return values.to_pandas(integer_object_nulls=True).array
+
+
 def _array(column: Any) -> Any:
-    # Going through NumPy spares polars users from installing pyarrow.
     import narwhals as nw
 
     dtype = column.dtype
     if isinstance(dtype, nw.Enum):
-        return pd.Categorical(column.to_list(), dtype.categories)
+        return pd.Categorical(_labels(column), dtype.categories)
     if isinstance(dtype, nw.Categorical):
-        return pd.Categorical(column.to_list())
+        return pd.Categorical(_labels(column))
+    if isinstance(dtype, nw.String):
+        return _labels(column)
     if dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object).array
     if isinstance(dtype, nw.Int128 | nw.UInt128):

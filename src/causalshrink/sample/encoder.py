@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from scipy import sparse
 from causalshrink.arrays import Floats, Ints, Matrix
 from causalshrink.errors import InputError, counted, listing
 from causalshrink.runtime import check_size
-from causalshrink.sample.formula import Part, Term
+from causalshrink.sample.formula import Part, Term, variables_of
 from causalshrink.sample.frames import (
     as_labels,
     as_numbers,
@@ -32,8 +31,7 @@ _ONE_CELL = np.zeros(1, dtype=int)
 _Entries = tuple[Floats, Ints, Ints, int]
 
 
-@dataclass(frozen=True)
-class TermColumns:
+class TermColumns(NamedTuple):
     """A term and the positions of its columns. `categorical` says whether a part of it is a factor."""
 
     parts: Term
@@ -44,6 +42,13 @@ class TermColumns:
     def name(self) -> str:
         """The term as a formula writes it."""
         return ":".join(part.name for part in self.parts)
+
+    def singly(self) -> list[TermColumns]:
+        """The term itself, or a term for each column of a run."""
+        if self.parts[0].kind != "run":
+            return [self]
+        members = zip(self.parts[0].variables, self.columns, strict=True)
+        return [TermColumns((Part.lookup(name),), range(j, j + 1), False) for name, j in members]
 
 
 class Encoder:
@@ -57,10 +62,7 @@ class Encoder:
 
     def __init__(self, terms: list[Term], role: str, *, all_levels: bool) -> None:
         self._terms, self.role, self._all_levels = terms, role, all_levels
-        self._parts = list(dict.fromkeys(part for term in terms for part in term))
-        self.variables: list[Hashable] = list(
-            dict.fromkeys(v for part in self._parts for v in part.variables)
-        )
+        self._parts = list(dict.fromkeys(itertools.chain.from_iterable(terms)))
         self.state: dict[str, Any] = {}
         self.levels: dict[Part, pd.Index] = {}
         self.names: list[str] = []
@@ -69,6 +71,11 @@ class Encoder:
         self._cells: list[Ints] = []
         self._tied_to_rows: set[Part] = set()
 
+    @cached_property
+    def variables(self) -> list[Hashable]:
+        """The columns that the terms read."""
+        return variables_of(self._terms)
+
     def fit_transform(
         self, frame: pd.DataFrame, n: int | None = None, numbers: Mapping[Hashable, Any] | None = None
     ) -> Matrix:
@@ -76,34 +83,42 @@ class Encoder:
 
         If its `finite_numbers` are given, the frame need hold only those of them that expressions read.
         """
-        values = self._plain_parts(finite_numbers(frame, self.variables) if numbers is None else numbers)
-        self._labels = {part: [part.name] for part in values}
-        values |= {
-            part: self._learn(part, frame, n or len(frame)) for part in self._parts if part not in values
-        }
-        present: set[frozenset[Part]] = {frozenset(term) for term in self._terms} | {frozenset()}
+        numbers = finite_numbers(frame, self.variables) if numbers is None else numbers
+        values = self._values(frame, numbers, partial(self._learn, n=n or len(frame)))
+        start = 0
         for term in self._terms:
             factors = [part for part in term if part in self.levels]
-            cells = np.sort(pd.unique(self._cell(factors, values))) if factors else _ONE_CELL
-            for part in [] if self._all_levels else factors:
-                if frozenset(term) - {part} in present and len(self.levels[part]) > 1:
-                    cells = cells[self._codes(factors, cells)[part] > 0]
+            cells = self._kept_cells(term, factors, values) if factors else _ONE_CELL
+            width = len(cells) * math.prod([len(values[part]) for part in term if part not in factors])
             self._cells.append(cells)
-            start = self.terms[-1].columns.stop if self.terms else 0
-            width = len(cells) * math.prod(len(self._labels[part]) for part in term if part not in factors)
             self.terms.append(TermColumns(term, range(start, start + width), bool(factors)))
+            start += width
         matrix = self._assemble(values, len(frame))
-        self.names = [
-            name
-            for term, cells in zip(self._terms, self._cells, strict=True)
-            for name in self._names(term, cells)
-        ]
+        for (term, _, categorical), cells in zip(self.terms, self._cells, strict=True):
+            self.names += self._names(term, cells) if categorical or term[1:] else self._labels_of(term[0])
         return matrix
+
+    def _kept_cells(self, term: Term, factors: list[Part], values: dict[Part, Any]) -> Ints:
+        """The combinations of a term's levels that get a column."""
+        alone = len(factors) == 1  # Only levels that occur are learned.
+        cells = (
+            np.arange(len(self.levels[factors[0]]))
+            if alone
+            else np.sort(pd.unique(self._cell(factors, values)))
+        )
+        for part in [] if self._all_levels else factors:
+            rest = frozenset(term) - {part}
+            if (not rest or rest in self._term_sets) and len(self.levels[part]) > 1:
+                cells = cells[self._codes(factors, cells)[part] > 0]
+        return cells
+
+    @cached_property
+    def _term_sets(self) -> set[frozenset[Part]]:
+        return set(map(frozenset, self._terms))
 
     def transform(self, frame: pd.DataFrame) -> Matrix:
         """Encode another frame without missing values. A level not seen before is an error."""
-        values = self._plain_parts(finite_numbers(frame, self.variables))
-        values |= {part: self._read(part, frame) for part in self._parts if part not in values}
+        values = self._values(frame, finite_numbers(frame, self.variables), self._read)
         return self._assemble(values, len(frame))
 
     def restricted(self, columns: Ints) -> tuple[Encoder, Ints]:
@@ -115,7 +130,7 @@ class Encoder:
         part._tied_to_rows = self._tied_to_rows
         part._cells, start = [self._cells[k] for k in kept], 0
         for term in (self.terms[k] for k in kept):
-            part.terms.append(replace(term, columns=range(start, start + len(term.columns))))
+            part.terms.append(term._replace(columns=range(start, start + len(term.columns))))
             start += len(term.columns)
         moves = [
             new.columns.start - self.terms[k].columns.start for k, new in zip(kept, part.terms, strict=True)
@@ -133,10 +148,25 @@ class Encoder:
     def _label(self, part: Part) -> str:
         return f"{self.role}= {'term' if part.kind == 'python' else 'column'} {part.name!r}"
 
-    def _plain_parts(self, numbers: Mapping[Hashable, Any]) -> dict[Part, Any]:
-        """The values of the parts that are simply numeric columns, as most of a wide frame is."""
-        plain = (part for part in self._parts if part.kind == "column" and part not in self.levels)
-        return {part: [numbers[part.variables[0]]] for part in plain if part.variables[0] in numbers}
+    def _values(
+        self, frame: pd.DataFrame, numbers: Mapping[Hashable, Any], read: Callable[[Part, pd.DataFrame], Any]
+    ) -> dict[Part, Any]:
+        """Each part's values. Most of a wide frame is simply numeric columns, which need no reading."""
+        values: dict[Part, Any] = {}
+        for part in self._parts:
+            if part.kind == "run":
+                values[part] = [
+                    numbers[name] if name in numbers else self._read(Part.lookup(name), frame)[0]
+                    for name in part.variables
+                ]
+            elif part.kind == "column" and part.variables[0] in numbers and part not in self.levels:
+                values[part] = (numbers[part.variables[0]],)
+            else:
+                values[part] = read(part, frame)
+        return values
+
+    def _labels_of(self, part: Part) -> list[str]:
+        return list(map(str, part.variables)) if part.kind == "run" else self._labels.get(part, [part.name])
 
     def _learn(self, part: Part, frame: pd.DataFrame, n: int) -> Any:
         values = part.evaluate(frame, self.state, self.role)
@@ -216,13 +246,10 @@ class Encoder:
         return dict(zip(factors, np.unravel_index(cells, self._shape(factors)), strict=True))
 
     def _names(self, term: Term, cells: Ints) -> Iterator[str]:
-        if len(term) == 1 and term[0] not in self.levels:
-            yield from self._labels[term[0]]
-            return
         factors = [part for part in term if part in self.levels]
         numeric = [part for part in term if part not in self.levels]
         codes = self._codes(factors, cells) if factors else {}
-        for labels in itertools.product(*(self._labels[part] for part in numeric)):
+        for labels in itertools.product(*map(self._labels_of, numeric)):
             fixed = dict(zip(numeric, labels, strict=True))
             for k in range(len(cells)):
                 yield ":".join(fixed.get(part) or self._labels[part][codes[part][k]] for part in term)
@@ -247,27 +274,34 @@ class Encoder:
     def _entries(self, values: dict[Part, Any], n: int) -> Iterator[_Entries]:
         """Blocks of at most one entry a row: the values, the rows with one, their columns, the width."""
         every_row, first_column, ones = np.arange(n), np.zeros(n, dtype=int), np.ones(n)
-        for term, cells in zip(self._terms, self._cells, strict=True):
+        for (term, _, categorical), cells in zip(self.terms, self._cells, strict=True):
+            if len(term) == 1 and not categorical:
+                for vector in values[term[0]]:
+                    yield vector, every_row, first_column, 1
+                continue
             if not len(cells):
                 continue
             rows, offsets = every_row, first_column
             if factors := [part for part in term if part in self.levels]:
-                cell = self._cell(factors, values)
-                offsets = np.minimum(np.searchsorted(cells, cell), len(cells) - 1)
-                rows = np.flatnonzero(cells[offsets] == cell)
-                offsets = offsets[rows]
+                offsets = self._cell(factors, values)
+                if len(cells) < math.prod(self._shape(factors)):
+                    offsets = pd.Index(cells).get_indexer(offsets)
+                    rows = np.flatnonzero(offsets >= 0)
+                    offsets = offsets[rows]
             for vectors in itertools.product(*(values[part] for part in term if part not in self.levels)):
                 product = reduce(partial(np.multiply, dtype=float), vectors) if vectors else ones
                 yield product, rows, offsets, len(cells)
 
 
 def _dense_matrix(entries: Iterator[_Entries], n: int, p: int) -> Floats:
-    matrix, start = np.zeros((n, p), order="F"), 0
+    matrix, start = np.empty((n, p), order="F"), 0
     for product, rows, offsets, width in entries:
         if width == 1 and len(rows) == n:
             matrix[:, start] = product
         else:
-            matrix[rows, start + offsets] = product[rows]
+            dummies = matrix.T[start : start + width].reshape(-1)
+            dummies[:] = 0
+            dummies[offsets * n + rows] = product if len(rows) == n else product[rows]
         start += width
     return matrix
 

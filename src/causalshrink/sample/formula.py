@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,10 @@ from causalshrink.sample.syntax import (
 
 
 class Part(NamedTuple):
-    """One factor of a term: a column, a column read as categories, or a Python expression."""
+    """One factor of a term: a column, a column read as categories, or a Python expression.
+
+    A whole term may also be a run of numeric columns, which spares a wide frame an object for each.
+    """
 
     name: str
     variables: tuple[Hashable, ...]
@@ -34,6 +37,11 @@ class Part(NamedTuple):
     def lookup(cls, name: Hashable) -> Part:
         """A column by its name, which is never evaluated."""
         return cls(str(name), (name,))
+
+    @classmethod
+    def run(cls, names: Iterable[Hashable]) -> Part:
+        """Numeric columns by their names."""
+        return cls("", tuple(names), "run")
 
     def evaluate(self, frame: pd.DataFrame, state: dict[str, Any], role: str) -> pd.Series | pd.DataFrame:
         """The part's values. `state` keeps what transforms such as `poly` learn from the first data."""
@@ -85,6 +93,11 @@ class Part(NamedTuple):
 
 
 Term = tuple[Part, ...]
+
+
+def variables_of(terms: list[Term]) -> list[Hashable]:
+    """The columns that some terms read."""
+    return list(dict.fromkeys([name for term in terms for part in term for name in part.variables]))
 
 
 def _hint(expression: str) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,21 +70,33 @@ def column_places(frame: pd.DataFrame) -> dict[Hashable, int]:
 
 def finite_numbers(frame: pd.DataFrame, names: Sequence[Hashable]) -> dict[Hashable, Any]:
     """The arrays, in their own types, of those named columns that need no more checks than one sum."""
-    places, dtypes, arrays = column_places(frame), frame.dtypes.to_numpy(), dict[Hashable, Any]()
-    if len(names) >= LONG_RUN and worth_copying(len(frame), len(names)):
-        found = sorted((places[name], name) for name in set(names) if name in places)
-        # Along a run of neighbours, a column's position less its rank is constant.
-        for (_, dtype), run in itertools.groupby(
-            enumerate(found), lambda e: (e[1][0] - e[0], dtypes[e[1][0]])
-        ):
-            positions, labels = zip(*(each for _, each in run), strict=True)
-            if len(labels) >= LONG_RUN and is_plain_number(dtype):
-                block = frame.iloc[:, positions[0] : positions[-1] + 1].to_numpy()
-                arrays.update(zip(labels, block.T, strict=True))
-    columns = ((name, column(frame, name)) for name in names if name not in arrays)
-    arrays |= {name: values.values for name, values in columns if is_plain_number(values.dtype)}
+    arrays = dict[Hashable, Any]()
     with np.errstate(all="ignore"):
-        return {name: x for name, x in arrays.items() if x.dtype.kind != "f" or math.isfinite(x @ x)}
+        for labels, block in _blocks(frame, names):
+            finite = (
+                np.isfinite(np.ones(len(block), block.dtype) @ block) if block.dtype.kind == "f" else None
+            )
+            found = zip(labels, block.T, strict=True)
+            arrays.update(found if finite is None else itertools.compress(found, finite.tolist()))
+        for name in [name for name in names if name not in arrays]:
+            values = column(frame, name)
+            if is_plain_number(values.dtype) and (
+                values.dtype.kind != "f" or math.isfinite(values.values.sum())
+            ):
+                arrays[name] = values.values
+    return arrays
+
+
+def _blocks(frame: pd.DataFrame, names: Sequence[Hashable]) -> Iterator[tuple[list[Hashable], Any]]:
+    """Long runs of neighbouring named columns of one plain numeric type, with their labels."""
+    if len(names) < LONG_RUN or not worth_copying(len(frame), len(names)) or not frame.columns.is_unique:
+        return
+    labels, wanted, stop = frame.columns.tolist(), set(names), 0
+    kinds = zip(map(wanted.__contains__, labels), frame.dtypes.tolist(), strict=True)
+    for (named, dtype), run in itertools.groupby(kinds):
+        start, stop = stop, stop + len(list(run))
+        if named and stop - start >= LONG_RUN and is_plain_number(dtype):
+            yield labels[start:stop], frame.iloc[:, start:stop].to_numpy()
 
 
 def worth_copying(rows: int, columns: int) -> bool:

@@ -176,7 +176,7 @@ def report_redundant(
 ) -> None:
     """Warn of columns that were left out. A factor's spare level is no news, unless all its levels go."""
     dropped = set(positions.tolist())
-    for term in block.terms:
+    for term in block.encoded:
         if term.categorical and not dropped.issuperset(term.columns):
             dropped.difference_update(term.columns)
     if dropped:

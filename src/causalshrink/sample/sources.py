@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ from causalshrink.design.sparse import SparseDesign
 from causalshrink.errors import InputError, listing
 from causalshrink.runtime import check_size
 from causalshrink.sample.encoder import Encoder, TermColumns
-from causalshrink.sample.formula import Part, Term
+from causalshrink.sample.formula import Part, Term, variables_of
 from causalshrink.sample.frames import (
     as_codes,
     as_numbers,
@@ -42,13 +42,13 @@ class Block:
 
     Attributes
     ----------
-    terms : The term behind each run of columns; empty if every column is simply itself.
+    encoded : The encoder's terms; empty if every column is simply itself.
     encoder : What encodes new frames alike; None if the columns were numeric already.
     """
 
     names: tuple[str, ...]
     design: Design
-    terms: tuple[TermColumns, ...] = ()
+    encoded: tuple[TermColumns, ...] = ()
     encoder: Encoder | None = None
 
     @classmethod
@@ -58,6 +58,11 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def terms(self) -> list[TermColumns]:
+        """The term behind each run of columns, as the user would name it."""
+        return [single for term in self.encoded for single in term.singly()]
 
     @cached_property
     def values(self) -> Floats:
@@ -72,7 +77,7 @@ class Block:
         """The block less some columns. It can no longer encode new frames."""
         staying = ~np.isin(self.names, names)
         kept, moved = np.flatnonzero(staying), np.append(0, np.cumsum(staying))
-        terms = (replace(t, columns=range(moved[t.columns.start], moved[t.columns.stop])) for t in self.terms)
+        terms = (t._replace(columns=range(moved[t.columns.start], moved[t.columns.stop])) for t in self.terms)
         return Block(tuple(self.named(kept)), self.design.take(kept), tuple(t for t in terms if t.columns))
 
 
@@ -168,7 +173,7 @@ class FrameSource(Source):
 
     def __init__(self, role: str, frame: pd.DataFrame, terms: list[Term], index: pd.Index | None) -> None:
         self.role, self.n, self.index, self.frame, self.terms = role, len(frame), index, frame, terms
-        self.variables = list(dict.fromkeys(v for term in terms for part in term for v in part.variables))
+        self.variables = variables_of(terms)
 
     @cached_property
     def _numbers(self) -> dict[Hashable, Any]:
@@ -187,11 +192,13 @@ class FrameSource(Source):
 
     def block(self, rows: Ints | None, *, all_levels: bool) -> Block:
         encoder = Encoder(self.terms, self.role, all_levels=all_levels)
-        numbers = {name: each if rows is None else each[rows] for name, each in self._numbers.items()}
-        computed = {
-            v for term in self.terms for part in term if part.kind != "column" for v in part.variables
-        }
-        frame = self.subframe(rows, [v for v in self.variables if v in computed or v not in numbers])
+        numbers, frame = self._numbers, self.frame
+        if rows is not None:
+            numbers = {name: each[rows] for name, each in numbers.items()}
+            computed = {
+                v for term in self.terms for p in term if p.kind not in ("column", "run") for v in p.variables
+            }
+            frame = self.subframe(rows, [v for v in self.variables if v in computed or v not in numbers])
         design = local_design(encoder.fit_transform(frame, numbers=numbers))
         missing_in(design, encoder.names, self.role)
         return Block(tuple(encoder.names), design, tuple(encoder.terms), encoder)
@@ -220,19 +227,28 @@ class FrameSource(Source):
         return Factor.from_codes(part.name if part.kind == "python" else str(part.variables[0]), codes)
 
 
-def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], role: str) -> Floats | None:
-    """Columns of real numbers as one matrix, read-only if it is the frame's own; None for other columns."""
-    places = column_places(frame)
-    if not all(name in places for name in names):
-        return None
+def real_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> Ints:
+    """The position of each named column that holds real numbers, and −1 for any other name."""
+    labels = frame.columns
+    if (
+        len(names) == 1
+        and labels.is_unique
+        and isinstance(names[0], str)
+        and labels.inferred_type == "string"
+    ):
+        is_real = names[0] in labels and frame[names[0]].dtype.kind in "fiub"
+        return np.array([labels.get_loc(names[0]) if is_real else -1])
+    places, real = column_places(frame), [dtype.kind in "fiub" for dtype in frame.dtypes.tolist()]
+    positions = np.array([places.get(name, -1) for name in names], dtype=int)
+    return np.where(np.append(real, False)[positions], positions, -1)
+
+
+def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], positions: Ints, role: str) -> Floats:
+    """Columns of real numbers as one matrix, which is read-only if it is the frame's own."""
     if len(names) == 1:
-        values = frame[names[0]]
-        return read_only(as_numbers(values, role)[:, None]) if values.dtype.kind in "fiub" else None
-    positions = np.array([places[name] for name in names], dtype=int)
+        return read_only(as_numbers(frame[names[0]], role)[:, None])
     dtypes = frame.dtypes.to_numpy()
     counts = Counter(dtypes[positions].tolist())
-    if not all(dtype.kind in "fiub" for dtype in counts):
-        return None
     compact = sum(count for dtype, count in counts.items() if getattr(dtype, "itemsize", 0) < 4)
     what = f"{role}=, with {compact:,} columns of booleans, small integers or sparse values,"
     check_size(len(frame) * compact, what, "Pass a SciPy sparse matrix, or the factors behind the dummies.")
