@@ -1,6 +1,6 @@
 """Every fitting function through every form of input, and on designs that nothing was tuned to.
 
-python -m benchmarks.interfaces [forms] [designs] [--match REGEX] [--cpu] [--alone]
+python -m benchmarks.interfaces [forms] [designs] [--match REGEX] [--scale FACTOR] [--cpu] [--alone]
 """
 
 import argparse
@@ -27,7 +27,8 @@ PATIENCE = 10
 """A peer in this process is stopped once it has taken this many times as long as we did."""
 SLOW = 0.25
 """A function that takes this many seconds at the usual size is spared most of the large runs."""
-FRAMES = ("Frame", "Separate columns", "Mixed dtypes", "Nullable", "polars", "Arrow")
+FRAMES = ("Frame", "Separate columns", "Mixed dtypes", "Nullable", "polars", "Arrow", "Text", "polars text")
+LABELS = np.array(["east", "north", "south", "west"])
 EXTERNAL = ("glmnet", "adelie")
 
 
@@ -78,6 +79,7 @@ class Case:
     y: Any
     d: Any
     z: Any
+    width: int
     data: Any = None
 
     @classmethod
@@ -86,11 +88,11 @@ class Case:
         first, second = (designs.response(scaled, seed) for seed in (1, 2))
         z = np.random.default_rng(3).standard_normal((len(x), 3))
         d = first / first.std() + z.sum(axis=1) / 2
-        return cls(x, d / 2 + second / second.std(), d, z)
+        return cls(x, d / 2 + second / second.std(), d, z, x.shape[1])
 
     @property
     def groups(self):
-        return np.arange((self.x if self.data is None else self.data).shape[1]) // GROUP_SIZE
+        return np.arange(self.width) // GROUP_SIZE
 
     @property
     def treated(self):
@@ -168,6 +170,9 @@ def peer_calls(case):
     def glmnet(call, path, y=y):
         return external.glmnet(call, "0", x, y=y, alphas=alphas(path))
 
+    def elastic_net():
+        return external.elastic_net(x, y, our_calls(case)["elastic_net_path"]().penalties)()
+
     def adelie():
         model = f"ad.glm.gaussian(y), groups=np.arange(0, {x.shape[1]}, {GROUP_SIZE})"
         return external.grpnet(x, model, "0", y=y, alphas=alphas("group_lasso_path"), sd=x.std(axis=0))()
@@ -189,7 +194,7 @@ def peer_calls(case):
         "ElasticNet": ("scikit-learn", partial(scikit_learn, "ElasticNetCV", cv=10)),
         "Lars": ("scikit-learn", partial(scikit_learn, "LarsCV", cv=10)),
         "LogisticRidge": ("glmnet", cv_logistic_ridge),
-        "elastic_net_path": ("scikit-learn", partial(scikit_learn, "enet_path", precompute=True)),
+        "elastic_net_path": ("glmnet", elastic_net),
         "lasso_path": ("glmnet", partial(glmnet, "glmnet(x, y, lambda = alphas)", "lasso_path")),
         "lars_path": ("scikit-learn", partial(scikit_learn, "lars_path", Gram="auto")),
         "group_lasso_path": ("adelie", adelie),
@@ -197,8 +202,16 @@ def peer_calls(case):
     }
 
 
+def with_factor(x):
+    """The columns, and after them a dummy for each of the labels."""
+    return np.hstack([x, np.eye(len(LABELS))[np.random.default_rng(0).integers(len(LABELS), size=len(x))]])
+
+
 def forms(case):
-    """The same numbers as people hold them. With mixed dtypes, the dummies are integers and booleans."""
+    """The same numbers as people hold them. With mixed dtypes, the dummies are integers and booleans.
+
+    The last columns must come from `with_factor`. Frames with text hold its labels in their place.
+    """
     x = case.x
     frame = pd.DataFrame(x).add_prefix("x")
     separate = pd.DataFrame({name: frame[name].to_numpy(copy=True) for name in frame}, copy=False)
@@ -212,10 +225,14 @@ def forms(case):
         "CSC": sparse.csc_array(x),
     }
     others = frame.astype("Float64"), pl.from_pandas(frame), pa.Table.from_pandas(frame)
-    frames = dict(zip(FRAMES, (frame, separate, mixed, *others), strict=True))
+    text = frame.iloc[:, : -len(LABELS)].assign(region=LABELS[x[:, -len(LABELS) :].argmax(axis=1)])
+    frames = dict(zip(FRAMES, (frame, separate, mixed, *others, text, pl.from_pandas(text)), strict=True))
     return (
         {name: replace(case, x=array) for name, array in arrays.items()}
-        | {name: replace(case, x=list(frame), data=data) for name, data in frames.items()}
+        | {
+            name: replace(case, x=list(text if "text" in name.lower() else frame), data=data)
+            for name, data in frames.items()
+        }
         | {"Formula": replace(case, x=" + ".join(frame), data=frame)}
     )
 
@@ -275,7 +292,7 @@ def time_forms(name, cases, clock):
 def form_table(names, clock):
     def mixture(n):
         dummies = survey_dummies(n)
-        return Case.on(np.hstack([correlated(n, 30), dummies[:, dummies.sum(axis=0) >= 5]]))
+        return Case.on(with_factor(np.hstack([correlated(n, 30), dummies[:, dummies.sum(axis=0) >= 5]])))
 
     small, usual, large = (forms(mixture(n)) for n in (ROWS // 10, ROWS, 10 * ROWS))
     others = list(large)[1:]
@@ -302,11 +319,11 @@ def form_table(names, clock):
         )
 
 
-def design_table(names, clock, alone):
+def design_table(names, clock, alone, scale):
     cases = {}
     for design, (make, n) in DESIGNS.items():
         try:
-            usual, large = Case.on(make(n)), Case.on(make(10 * n))
+            usual, large = (Case.on(make(round(times * scale * n))) for times in (1, 10))
             cases["{}, {:,} × {}".format(design, *usual.x.shape)] = usual, large
         except cs.InputError as error:
             print(f"\n{design} is left out. {error}")
@@ -322,7 +339,11 @@ def design_table(names, clock, alone):
     for name in names:
         cells, peer = [], ""
         for usual, large in cases.values():
-            ours = seconds(our_calls(usual)[name], clock)
+            try:
+                ours = seconds(our_calls(usual)[name], clock)
+            except cs.IdentificationError:
+                cells.append("too few rows")
+                continue
             spared = cells and ours > SLOW
             growth = "–" if spared else f"{seconds(our_calls(large)[name], clock) / ours:.1f}"
             cell = [milliseconds(ours), growth]
@@ -348,7 +369,7 @@ def poverty_sentence(clock):
 
 def warm_up(names, alone):
     """Compile and import everything, so that a single run is a fair time."""
-    case = Case.on(correlated(200, 30))
+    case = Case.on(with_factor(correlated(200, 30)))
     for name in names:
         for form in ("C", "Fortran", "CSR", "CSC"):
             our_calls(forms(case)[form])[name]()
@@ -361,6 +382,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help="forms or designs; both by default")
     parser.add_argument("--match", default="", help="only functions whose name has this regular expression")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows of the designs table")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
     parser.add_argument("--alone", action="store_true", help="skip the peers")
     options = parser.parse_args()
@@ -374,7 +396,7 @@ def main():
     if "forms" in tables:
         form_table(names, clock)
     if "designs" in tables:
-        design_table(names, clock, options.alone)
+        design_table(names, clock, options.alone, options.scale)
         if re.search(options.match, "poverty_map"):
             poverty_sentence(clock)
 

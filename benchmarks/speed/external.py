@@ -65,6 +65,13 @@ def glmnet(call: str, output: str, x, **vectors) -> Timed:
     return _run(interpreter, _R, '{0} <- read("{0}")', call, output, x, vectors)
 
 
+def elastic_net(x, y, levels):
+    """The entrant for glmnet at our levels with l1_ratio=0.5. It divides its ridge term by y's spread."""
+    l1, l2 = levels / (4 * len(y)), levels * y.std() / (2 * len(y))
+    call = "glmnet(x, y, alpha = share, lambda = alphas)"
+    return partial(glmnet, call, "as.matrix(fit$beta)", x, y=y, alphas=l1 + l2, share=l1[0] / (l1[0] + l2[0]))
+
+
 def adelie(call: str, output: str, x, **vectors) -> Timed:
     """As `glmnet`, for a Python expression that sees adelie as `ad`."""
     return _run(

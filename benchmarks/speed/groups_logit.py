@@ -1,4 +1,4 @@
-"""Group, sparse group and binomial paths, all given our 100 penalties. Groups hold 5 adjacent columns."""
+"""Group, sparse group and binomial paths, all given our 100 penalties. Groups are adjacent columns."""
 
 from functools import partial
 
@@ -7,10 +7,8 @@ from scipy import sparse, special
 
 import causalshrink as cs
 from benchmarks.speed import designs, external
-from benchmarks.speed.lasso import SHORT, SMALL, SPARSE, TALL, WIDE, standardised
+from benchmarks.speed.lasso import CLOSE, SHORT, SMALL, SPARSE, TALL, WIDE, standardised
 from benchmarks.speed.race import Field, Race
-
-SIZE = 5
 
 
 def violation(x, residuals, levels, coefs, l1_ratio, size):
@@ -36,33 +34,33 @@ def warm_path(model, scaled, y, alphas, unscale):
     return external.once_compiled(lambda: fit(alphas[2]), lambda: unscale(np.array([*map(fit, alphas)])))
 
 
-def group_field(make, l1_ratio):
+def group_field(make, l1_ratio, size=5):
     x, y = make()
     p, (scaled, sd) = x.shape[1], standardised(x)
-    ours = partial(cs.sparse_group_lasso_path, x, y, groups=np.arange(p) // SIZE, l1_ratio=l1_ratio)
+    ours = partial(cs.sparse_group_lasso_path, x, y, groups=np.arange(p) // size, l1_ratio=l1_ratio)
     levels = ours().penalties
-    alphas, weights = levels / (2 * len(y)), np.full(p // SIZE, (1 - l1_ratio) * np.sqrt(SIZE))
+    alphas, weights = levels / (2 * len(y)), np.full(p // size, (1 - l1_ratio) * np.sqrt(size))
 
     def skglm():
         from skglm import GeneralizedLinearEstimator, GroupLasso, datafits, penalties, solvers
         from skglm.utils.data import grp_converter
 
         if l1_ratio:
-            members, edges = grp_converter(SIZE, p)
+            members, edges = grp_converter(size, p)
             model = GeneralizedLinearEstimator(
                 datafits.QuadraticGroup(edges, members),
                 penalties.WeightedL1GroupL2(1.0, weights, np.full(p, l1_ratio), edges, members),
                 solvers.GroupBCD(ws_strategy="fixpoint", warm_start=True),
             )
         else:
-            model = GroupLasso(SIZE, weights=weights, warm_start=True)
+            model = GroupLasso(size, weights=weights, warm_start=True)
         return warm_path(model, scaled, y - y.mean(), alphas, lambda fits: fits[:, 1:] / sd)
 
     def remark(output):
         coefs = np.reshape(output, (-1, p))
-        return violation(x, y[:, None] - x @ coefs.T, levels, coefs, l1_ratio, SIZE)
+        return violation(x, y[:, None] - x @ coefs.T, levels, coefs, l1_ratio, size)
 
-    model = f"ad.glm.gaussian(y), groups=np.arange(0, {p}, {SIZE})"
+    model = f"ad.glm.gaussian(y), groups=np.arange(0, {p}, {size})"
     entrants = {
         "ours": lambda: ours(levels).coefs,
         "adelie": external.grpnet(x, model, "fit.betas.toarray() / sd", y=y, alphas=alphas, sd=sd),
@@ -126,14 +124,19 @@ def binomial_folds_field(make):
     return Field(entrants, lambda alpha: f"picks no. {np.argmin(abs(alphas - alpha)) + 1}")
 
 
+FLAT = partial(designs.dense, 60, 5_000)
 FOLDED = {"500 × 100": SMALL, "200 × 2,000": SHORT}
 DENSE = FOLDED | {"20,000 × 800": TALL, "500 × 20,000": WIDE}
 SHAPES = DENSE | {"sparse 50,000 × 5,000": SPARSE}
 
+GROUPED = SHAPES | {"200 × 2,000, correlation 0.95": CLOSE}
+
 RACES = [
     Race(f"{work}, {name}", partial(field, make), 1, patience=25)
     for work, field, shapes in [
-        ("Group lasso path", partial(group_field, l1_ratio=0.0), SHAPES),
+        ("Group lasso path", partial(group_field, l1_ratio=0.0), GROUPED),
+        ("Groups of 50", partial(group_field, l1_ratio=0.0, size=50), {"200 × 2,000": SHORT}),
+        ("Groups of 10", partial(group_field, l1_ratio=0.0, size=10), {"60 × 5,000": FLAT}),
         ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
         ("Binomial path", binomial_field, SHAPES),
         ("10-fold logit lasso", binomial_folds_field, FOLDED),

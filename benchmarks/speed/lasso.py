@@ -15,7 +15,7 @@ def penalties(x, y):
     return 2 * np.max(np.abs(x.T @ (y - y.mean()))[sd > 0] / sd[sd > 0]) * np.geomspace(1, 0.01, 100)
 
 
-def violation(x, y, levels, coefs):
+def violation(x, y, levels, coefs, l1_ratio=1.0):
     """The largest failure of an optimality condition, as a share of the penalty. Some peers stop early."""
     sd = designs.column_sd(x)
     coefs = np.reshape(coefs, (-1, x.shape[1]))
@@ -26,7 +26,8 @@ def violation(x, y, levels, coefs):
         / sd[sd > 0]
         / levels[: len(coefs), None]
     )
-    coefs = coefs[:, sd > 0]
+    coefs = (coefs * sd)[:, sd > 0]
+    gradients = (gradients - 2 * (1 - l1_ratio) * coefs) / l1_ratio
     worst = np.where(coefs != 0, np.abs(gradients - np.sign(coefs)), np.abs(gradients) - 1).max()
     return f"{worst:.0e}" + (f", {len(coefs)} penalties" if len(coefs) < len(levels) else "")
 
@@ -82,6 +83,23 @@ def path_field(make, peers):
     return Field({name: entrants[name] for name in ["ours", *peers]}, partial(violation, x, y, levels))
 
 
+def elastic_net_field(make):
+    x, y = make()
+    levels, scaled, sd = 2 * penalties(x, y), *standardised(x)
+
+    def scikit_learn():
+        from sklearn.linear_model import enet_path
+
+        return enet_path(scaled, y - y.mean(), l1_ratio=1 / 3, alphas=3 * levels / (4 * len(y)))[1].T / sd
+
+    entrants = {
+        "ours": lambda: cs.elastic_net_path(x, y, levels).coefs,
+        "glmnet": external.elastic_net(x, y, levels),
+        "scikit-learn": scikit_learn,
+    }
+    return Field(entrants, partial(violation, x, y, levels, l1_ratio=0.5))
+
+
 def cross_validation_field(make, peers):
     x, y = make()
     levels, folds = penalties(x, y), np.arange(len(y)) % 10
@@ -116,6 +134,7 @@ def cross_validation_field(make, peers):
 
 SMALL, TALL, WIDE = (partial(designs.dense, *shape) for shape in ((500, 100), (20_000, 800), (500, 20_000)))
 SHORT, SQUARE = partial(designs.dense, 200, 2_000), partial(designs.dense, 5_000, 6_000)
+CLOSE = partial(designs.dense, 200, 2_000, 0.95)
 SPARSE = partial(designs.ones, 50_000, 5_000)
 EVERYONE = ["glmnet", "adelie", "scikit-learn", "celer", "skglm"]
 TWO = ["glmnet", "scikit-learn"]
@@ -125,8 +144,13 @@ RACES = [
     Race("Lasso path, 20,000 × 800", partial(path_field, TALL, EVERYONE), 1, {"adelie": 3}, patience=10),
     Race("Lasso path, 500 × 20,000", partial(path_field, WIDE, EVERYONE), 2),
     Race("Lasso path, sparse 50,000 × 5,000", partial(path_field, SPARSE, EVERYONE), 2, patience=10),
-    Race("Lasso path, 200 × 2,000", partial(path_field, SHORT, ["glmnet", "adelie"])),
-    Race("Lasso path, 5,000 × 6,000", partial(path_field, SQUARE, ["glmnet", "adelie"])),
+    Race("Lasso path, 200 × 2,000", partial(path_field, SHORT, ["glmnet", "adelie"]), 1),
+    Race("Lasso path, 5,000 × 6,000", partial(path_field, SQUARE, ["glmnet", "adelie"]), 1),
+    Race("Lasso path, 200 × 2,000, correlation 0.95", partial(path_field, CLOSE, ["glmnet", "adelie"]), 1),
+    Race("Elastic net path, 500 × 100", partial(elastic_net_field, SMALL), 1),
+    Race("Elastic net path, 200 × 2,000", partial(elastic_net_field, SHORT), 1),
+    Race("Elastic net path, 200 × 2,000, correlation 0.95", partial(elastic_net_field, CLOSE), 1),
+    Race("Elastic net path, 500 × 20,000", partial(elastic_net_field, WIDE), 1),
     Race("10-fold lasso, 500 × 100", partial(cross_validation_field, SMALL, TWO), 5),
     Race("10-fold lasso, 20,000 × 800", partial(cross_validation_field, TALL, TWO), 10),
     Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, TWO), 4, patience=25),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,10 +22,13 @@ class AdaptiveFamily(Family):
     pilot: Family
     pilot_rate: float
     gamma: float = 1.0
+    _pilots: WeakKeyDictionary[Regression, Floats] = field(default_factory=WeakKeyDictionary, init=False)
 
     def pilot_coefs(self, regression: Regression) -> Floats:
-        """c."""
-        return self.pilot.solve(regression, self.pilot_rate * regression.columns.mass)
+        """c, fitted once for each regression."""
+        if regression not in self._pilots:
+            self._pilots[regression] = self.pilot.solve(regression, self.pilot_rate * regression.columns.mass)
+        return self._pilots[regression]
 
     def settled(self, regression: Regression) -> ElasticNetFamily:
         columns, coefs = regression.columns, self.pilot_coefs(regression)
