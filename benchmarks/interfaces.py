@@ -138,7 +138,7 @@ def our_calls(case):
 
 
 def peer_calls(case):
-    """The fastest peer of each function that has one, as (peer, call). Paths get our penalties."""
+    """Each function's fastest peer, if it has one, as (peer, call). glmnet and adelie get our penalties."""
     x, y, d, n = case.x, case.y, case.d, len(case.y)
 
     def alphas(name):
@@ -177,10 +177,20 @@ def peer_calls(case):
         model = f"ad.glm.gaussian(y), groups=np.arange(0, {x.shape[1]}, {GROUP_SIZE})"
         return external.grpnet(x, model, "0", y=y, alphas=alphas("group_lasso_path"), sd=x.std(axis=0))()
 
-    def cv_logistic_ridge():
-        call = 'cv.glmnet(x, y, family = "binomial", alpha = 0, foldid = folds)'
-        return external.glmnet(call, "0", x, y=case.high, folds=np.arange(n) % 10 + 1)
+    def cv_glmnet(name, l1_ratio):
+        logit, levels = name.startswith("Logistic"), our_calls(case)[name]().curve_.penalties
+        response, family = (case.high, "binomial") if logit else (y, "gaussian")
+        call = f'cv.glmnet(x, y, family = "{family}", alpha = share, lambda = alphas, foldid = folds)'
+        penalties = external.glmnet_penalties(levels, l1_ratio, n, 1 if logit else y.std())
+        return external.glmnet(call, "0", x, y=response, folds=np.arange(n) % 10 + 1, **penalties)
 
+    l1_ratios = {
+        "Lasso": 1,
+        "ElasticNet": 0.5,
+        "LogisticRidge": 0,
+        "LogisticLasso": 1,
+        "LogisticElasticNet": 0.5,
+    }
     binomial = 'glmnet(x, y, family = "binomial", lambda = alphas)'
     return {
         "ols": ("statsmodels", statsmodels),
@@ -190,10 +200,8 @@ def peer_calls(case):
         "tsls": ("pyfixest", pyfixest),
         "ridge_iv": ("pyfixest's 2SLS", pyfixest),
         "Ridge": ("scikit-learn", partial(scikit_learn, "RidgeCV", alphas=np.geomspace(1e-2, 1e6, 100))),
-        "Lasso": ("scikit-learn", partial(scikit_learn, "LassoCV", cv=10)),
-        "ElasticNet": ("scikit-learn", partial(scikit_learn, "ElasticNetCV", cv=10)),
         "Lars": ("scikit-learn", partial(scikit_learn, "LarsCV", cv=10)),
-        "LogisticRidge": ("glmnet", cv_logistic_ridge),
+        **{name: ("glmnet", partial(cv_glmnet, name, l1_ratio)) for name, l1_ratio in l1_ratios.items()},
         "elastic_net_path": ("glmnet", elastic_net),
         "lasso_path": ("glmnet", partial(glmnet, "glmnet(x, y, lambda = alphas)", "lasso_path")),
         "lars_path": ("scikit-learn", partial(scikit_learn, "lars_path", Gram="auto")),

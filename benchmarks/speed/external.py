@@ -65,11 +65,19 @@ def glmnet(call: str, output: str, x, **vectors) -> Timed:
     return _run(interpreter, _R, '{0} <- read("{0}")', call, output, x, vectors)
 
 
+def glmnet_penalties(levels, l1_ratio, n, spread):
+    """glmnet's lambda, as `alphas`, and its alpha, as `share`. It divides its ridge term by y's spread."""
+    l1, l2 = l1_ratio / (2 * n), (1 - l1_ratio) * spread / n
+    return {"alphas": levels * (l1 + l2), "share": l1 / (l1 + l2)}
+
+
 def elastic_net(x, y, levels):
-    """The entrant for glmnet at our levels with l1_ratio=0.5. It divides its ridge term by y's spread."""
-    l1, l2 = levels / (4 * len(y)), levels * y.std() / (2 * len(y))
-    call = "glmnet(x, y, alpha = share, lambda = alphas)"
-    return partial(glmnet, call, "as.matrix(fit$beta)", x, y=y, alphas=l1 + l2, share=l1[0] / (l1[0] + l2[0]))
+    """The entrant for glmnet's path at our levels, with l1_ratio=0.5."""
+    call, penalties = (
+        "glmnet(x, y, alpha = share, lambda = alphas)",
+        glmnet_penalties(levels, 0.5, len(y), y.std()),
+    )
+    return partial(glmnet, call, "as.matrix(fit$beta)", x, y=y, **penalties)
 
 
 def adelie(call: str, output: str, x, **vectors) -> Timed:

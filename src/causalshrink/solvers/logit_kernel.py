@@ -23,11 +23,12 @@ Storage = tuple[Any, Ints, Any, Any]
 """The dense array, and the pointers, rows and values of the sparse matrix."""
 
 # The rows of `obs`, which has a column an observation, and of `cols`. The caller fills the first two.
-ROOT, SIGN, ODDS, RESIDUAL, BEFORE, VARIANCE, OBS_ROWS = range(7)
+ROOT, SIGN, ODDS, RESIDUAL, BEFORE, VARIANCE, LAST_ODDS, OBS_ROWS = range(8)
 L1, L2, MEAN, CURVATURE, COLS_ROWS = range(5)
 
-# Correlated columns settle sooner if each step goes a little too far.
-_OVERSHOOT = 1.15
+# Correlated columns settle sooner if a plain step goes a little too far, and one with momentum stops short.
+_PLAIN_STEP, _PUSHED_STEP = 1.15, 0.65
+_MAX_MOMENTUM = 0.9
 # The rounding error of a slope, for a column of unit length.
 _NOISE = 3e-6
 
@@ -122,14 +123,15 @@ def settle(
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
     _start(storage, obs, point)
-    floor = 0.0
+    floor, ridge, streak, moved, last = 0.0, False, 0, 0.0, np.zeros(len(point))
     for j in range(len(dense)):
         floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
+        ridge |= cols[L2, j] > 0
     for sweeps in range(1, patience + 1):
         score, mass = _linearise(obs)
         if (sweeps == 1 and measure) or sweeps % 12 == 0:
             _measure(storage, obs, cols, mass)
-        settled, constant = True, score / mass
+        settled, constant, onward, earlier, moved = True, score / mass, 0.0, moved, 0.0
         for j in range(len(dense)):
             beta, l1, l2 = point[j], level * cols[L1, j], level * cols[L2, j]
             product = np.float32(0)
@@ -139,12 +141,14 @@ def settle(
             violation = abs(slope - l2 * beta - copysign(l1, beta)) if beta else abs(slope) - l1
             slack = tolerance * (l1 + l2 * abs(beta) if l1 else floor) + _NOISE
             settled &= violation <= slack
-            if violation <= slack / 3:
+            if violation <= 0.6 * slack:
                 continue
-            curvature = cols[CURVATURE, j] / _OVERSHOOT
+            curvature = cols[CURVATURE, j] / (_PUSHED_STEP if sweeps > 2 else _PLAIN_STEP)
             pull = slope + curvature * beta
             point[j] = copysign(max(abs(pull) - l1, 0.0), pull) / (curvature + l2)
             step = np.float32(point[j] - beta)
+            moved += step * curvature * step
+            onward += step * curvature * (point[j] - last[j])
             constant -= step * cols[MEAN, j]
             for i in range(dense.shape[1]):
                 residual[i] -= step * dense[j, i] * variance[i]
@@ -156,4 +160,12 @@ def settle(
             return sweeps
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
+        # Nesterov's momentum lasts while the sweeps agree with it (O'Donoghue and Candès 2015). A ridge
+        # term lets many collinear columns in, among which it can feed an oscillation.
+        streak = streak + 1 if onward > 0 and sweeps > 1 and not (ridge and moved > earlier) else 0
+        momentum, last_odds = np.float32(min(streak / (streak + 2), _MAX_MOMENTUM)), obs[LAST_ODDS]
+        for j in range(len(point)):
+            point[j], last[j] = point[j] + momentum * (point[j] - last[j]), point[j]
+        for i in range(len(odds)):
+            odds[i], last_odds[i] = odds[i] + momentum * (odds[i] - last_odds[i]), odds[i]
     return patience + 1
