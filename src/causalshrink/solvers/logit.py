@@ -27,8 +27,9 @@ _MAX_STEPS = 500
 _ROUNDING = 1e-11
 _MAX_GRAM_WIDTH = 700
 _NEWTON_BATCH = 10
-# Up to this size, building a working set costs more than sweeping it.
-_TINY_CELLS = 50_000
+
+TINY_CELLS = 50_000
+"""Up to this size, building a working set costs more than sweeping it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,7 @@ class Logit(screening.Problem):
         self._stalled = False
         # Checking many levels together is quicker, unless their residuals outgrow the cache.
         whole = self.usable.sum() <= screening.ALL_AT_ONCE and self.columns.n <= 2000
-        tiny = self.columns.n * self.columns.p <= _TINY_CELLS
+        tiny = self.columns.n * self.columns.p <= TINY_CELLS
         self.batch = 50 if whole else 25 if tiny else _NEWTON_BATCH
         free = np.flatnonzero(self.usable & (weights.l1 == 0))
         if 0 < len(free) < self.usable.sum():

@@ -14,7 +14,7 @@ from causalshrink.errors import InputError
 from causalshrink.runtime import in_threads
 from causalshrink.solvers import lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, independent
-from causalshrink.solvers.logit import Logit
+from causalshrink.solvers.logit import TINY_CELLS, Logit
 from causalshrink.solvers.regression import Columns, Regression, fitted
 
 _MAX_ROTATED_ROWS, _MAX_ROTATED_COLUMNS, _MAX_ROTATED_CELLS = 3000, 1000, 2e7
@@ -131,7 +131,9 @@ class LogitFamily(Family):
             rows = columns.design.rows(test), columns.root[test], regression.y[test]
             return _deviances(*rows, intercepts - coefs @ means, coefs)
 
-        return np.array(in_threads(deviances, splits))
+        # Small fits spend their time in Python, where threads would only fight for the interpreter lock.
+        small = columns.n * columns.p <= TINY_CELLS
+        return np.array([*map(deviances, splits)] if small else in_threads(deviances, splits))
 
 
 def _deviances(design: Design, root: Floats, y: Floats, intercepts: Floats, coefs: Floats) -> Floats:
