@@ -128,6 +128,8 @@ class GroupProblem(screening.Problem):
         self.spectra = Spectra(np.bincount(self.groups[self.usable], minlength=len(smooth)) * smooth)
 
     def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        if self.layout.better_with_all(0):
+            return self.usable
         chosen = super().working_set(expected, levels, required)
         if self.layout.better_with_all(int(np.count_nonzero(chosen))):
             self.batch = self._whole_batch

@@ -43,7 +43,7 @@ class Layout:
     def better_with_all(self, count: int) -> bool:
         """Whether the kernel checks every column quicker than working sets of this size are built."""
         n, p = self.columns.n, self.columns.p
-        return p <= _ALWAYS_GRAM or (n < p <= 16 * count and n * p <= _CACHED_CELLS)
+        return p <= _ALWAYS_GRAM or (n < p and n * p <= _CACHED_CELLS * (1 if p <= 16 * count else 0.5))
 
     def of(self, index: Ints, scale: Floats, *, rough: bool) -> Swept:
         """With `rough`, dense columns are held in single precision, which halves the memory a sweep reads."""

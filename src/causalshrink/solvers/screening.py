@@ -131,14 +131,15 @@ def carried(guesses: Floats, solved: Floats, k: int, span: int) -> Floats:
     A guess is off by about as much as the last, plus the rate at which that grew over `span` levels.
     """
     back = max(k - 1 - span, 0)
-    rate = 1 / max(k - 1 - back, 1)
-    for j in range(solved.shape[1]):
-        solved[k, j] = guesses[k, j]
-        if k:
-            error = solved[k - 1, j] - guesses[k - 1, j]
-            error += rate * (error - solved[back, j] + guesses[back, j])
-            solved[k, j] = guesses[k, j] + error if solved[k - 1, j] else 0.0
-    return solved[k]
+    rate, out, guess = 1 / max(k - 1 - back, 1), solved[k], guesses[k]
+    for j in range(0 if k else len(out)):
+        out[j] = guess[j]
+    last, last_guess, old, old_guess = solved[k - 1], guesses[k - 1], solved[back], guesses[back]
+    for j in range(len(out) if k else 0):
+        error = last[j] - last_guess[j]
+        value = guess[j] + error + rate * (error - old[j] + old_guess[j])
+        out[j] = value if last[j] else 0.0
+    return out
 
 
 def _with_stepping_stones(wanted: Floats, top: float) -> tuple[Floats, Mask]:
