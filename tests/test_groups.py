@@ -57,6 +57,19 @@ def test_paths_meet_the_optimality_conditions(kind, l1_ratio):
     assert not exact.coefs[0].any() and exact.coefs[1].any()
 
 
+@pytest.mark.parametrize("size", [3, 8, 70])
+@pytest.mark.parametrize("cached", [0, 1e9], ids=["working sets", "whole"])
+def test_groups_turned_to_their_eigenvectors_survive_changes_of_layout(size, cached, monkeypatch):
+    monkeypatch.setattr("causalshrink.solvers.group_layout._CACHED_CELLS", cached)
+    rng = np.random.default_rng(size)
+    X = correlated_normals(130, 2100, 0.8, rng)
+    y, groups = X[:, ::70].sum(axis=1) + 3 * rng.normal(size=130), np.arange(2100) // size
+    # The lowest levels need double precision, so the held columns are read again on the way.
+    levels = cs.group_lasso_path(X, y, groups=groups).penalties[0] * np.geomspace(1, 1e-3, 120)
+    assert violation(X, y, groups, cs.group_lasso_path(X, y, levels, groups=groups), 0.0) < 1e-3
+    assert violation(X, y, groups, cs.group_lasso_path(X, y, levels[::50], groups=groups), 0.0) < 1e-6
+
+
 def test_exact_solves_a_long_path_to_rounding():
     X, y, groups = draw()
     assert violation(X, y, groups, cs.group_lasso_path(X, y, groups=groups, exact=True), 0.0) < 1e-7

@@ -10,7 +10,7 @@ from causalshrink.design.projection import Projection
 from causalshrink.errors import ConvergenceError
 from causalshrink.sample.sources import local_design
 from causalshrink.simulate import correlated_normals
-from causalshrink.solvers import lasso
+from causalshrink.solvers import lasso, row_kernel
 from causalshrink.solvers.regression import Columns, Regression
 
 
@@ -52,7 +52,7 @@ def problem(name, seed, gram):
     return Regression(columns, projection.residualize((signal + rng.normal(size=n))[:, None])[:, 0])
 
 
-def violation(regression, weights, levels, coefs):
+def violation(regression, weights, levels, coefs, unit=None):
     x, live = (
         regression.columns.design.to_dense(),
         (regression.columns.sq_norms > 0) & np.isfinite(weights.l1),
@@ -61,7 +61,7 @@ def violation(regression, weights, levels, coefs):
     gradients = 2 * (regression.y - coefs @ x.T) @ x - 2 * levels[:, None] * weights.l2 * coefs
     bounds, gradients, coefs = np.outer(levels, weights.l1[live]), gradients[:, live], coefs[:, live]
     gaps = np.where(coefs != 0, np.abs(gradients - np.sign(coefs) * bounds), np.abs(gradients) - bounds)
-    return np.max(gaps / np.outer(levels, regression.columns.sd[live]))
+    return np.max(gaps / np.outer(levels, (regression.columns.sd if unit is None else unit)[live]))
 
 
 @pytest.mark.parametrize("ratio", [1.0, 0.4])
@@ -131,3 +131,57 @@ def test_exact_paths_factorise_supports_of_hundreds_among_duplicates(l1_ratio):
     pull = 2 * (residuals.T @ x) / x.std(axis=0) / path.penalties[:, None] - 2 * (1 - l1_ratio) * scaled
     assert np.count_nonzero(scaled[-1]) > 150 and np.abs(pull).max() < l1_ratio + 1e-8
     assert np.abs(pull - l1_ratio * np.sign(scaled))[scaled != 0].max() < 1e-8
+
+
+WIDE = {
+    "correlated": lambda rng: correlated_normals(70, 900, 0.95, rng),
+    "dummies": lambda rng: np.hstack([np.eye(3)[rng.integers(0, 3, 90)] for _ in range(250)]),
+    "copies": lambda rng: np.tile(rng.normal(size=(45, 150)), 4),
+    "units": lambda rng: np.asfortranarray(rng.normal(5, 1, (33, 700)) * np.logspace(-30, 30, 700)),
+}
+
+
+@pytest.fixture
+def swept_levels(monkeypatch):
+    """The levels that the single-precision kernel was asked to solve, which may be on small working sets."""
+    monkeypatch.setattr("causalshrink.solvers.rows._FEWEST_COLUMNS", 0)
+    levels, settle = [], row_kernel.settle
+    monkeypatch.setattr(row_kernel, "settle", lambda *task: levels.append(task[4]) or settle(*task))
+    return levels
+
+
+def wide_path_violation(name, seed, ratio, depth=0.01):
+    rng = np.random.default_rng(seed)
+    x = WIDE[name](rng)
+    y = 1e40**seed * ((x / x.std(axis=0))[:, :30].sum(axis=1) + 3 * rng.normal(size=len(x)))
+    projection = Projection(len(x), rng.uniform(0.5, 2, len(x)) if seed else None)
+    columns = Columns(local_design(x).partial_out(projection), projection.root)
+    regression, factors = (
+        Regression(columns, projection.partial(y[:, None])[:, 0]),
+        rng.uniform(1, 2, columns.p),
+    )
+    weights = lasso.Weights(ratio * factors * columns.sd * y.std(), (1 - ratio) * factors * columns.sd**2)
+    levels = lasso.largest_level(regression, weights) * np.geomspace(1, depth, 100)
+    coefs = lasso.solve_path(regression, weights, levels)
+    return violation(regression, weights, levels, coefs, unit=weights.l1)
+
+
+@pytest.mark.parametrize("ratio", [0.02, 0.2])
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("name", WIDE)
+def test_wide_elastic_nets_swept_in_single_precision(name, seed, ratio, swept_levels):
+    assert wide_path_violation(name, seed, ratio) < 1e-3
+    assert len(set(swept_levels)) > 20
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_levels_too_low_for_single_precision_go_to_the_gram_solver(name, swept_levels):
+    assert wide_path_violation(name, 0, 0.05, depth=1e-6) < 1e-3
+    assert 1 > min(swept_levels) / max(swept_levels) > 1e-4
+
+
+@pytest.mark.parametrize("patience", [0, 2, 4])
+def test_slow_sweeps_hand_over_to_the_gram_solver(patience, swept_levels, monkeypatch):
+    monkeypatch.setattr("causalshrink.solvers.rows._PATIENCE", patience)
+    assert wide_path_violation("correlated", 0, 0.05) < 1e-3
+    assert 0 < len(swept_levels) < 60

@@ -231,6 +231,7 @@ def test_ctrl_c_stops_the_worker_threads(fit, monkeypatch, ctrl_c):
 
     monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda pool, *job: submit(pool, interrupted, *job))
     monkeypatch.setattr(runtime, "thread_count", lambda: 1 if hasattr(runtime._worker, "stop") else 2)
+    monkeypatch.setattr("causalshrink.solvers.logit_family.TINY_CELLS", 0)
     x, before = cs.simulate.correlated_normals(60, 8), threadpool_info()
     with pytest.raises(KeyboardInterrupt):
         fit(x[:, 1:], x[:, 0])

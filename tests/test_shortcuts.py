@@ -8,7 +8,7 @@ from scipy import sparse
 import causalshrink as cs
 from causalshrink.design.pool import Pool
 from causalshrink.design.projection import Projection
-from causalshrink.design.qr import benign_triangle
+from causalshrink.design.qr import benign_triangle, orthonormal_basis
 from causalshrink.sample.sources import local_design
 from causalshrink.simulate import correlated_normals
 from causalshrink.solvers.family import ElasticNetFamily
@@ -101,3 +101,19 @@ def test_a_gram_matrix_gives_the_r_factor_only_when_that_is_safe():
     assert_close(np.abs(benign_triangle(x.T @ x) / x[0]), np.abs(np.linalg.qr(x, "r") / x[0]), 1e-12)
     x[:, 2] = x[:, 1] + 0.01 * x[:, 2]
     assert benign_triangle(x.T @ x) is None
+
+
+@pytest.mark.parametrize("rows", [30, 500])
+@pytest.mark.parametrize("kind", ["benign", "powers", "dummies", "zeros"])
+def test_an_orthonormal_basis_spans_its_columns_to_rounding(kind, rows):
+    rng = np.random.default_rng(0)
+    x = {
+        "benign": rng.normal(size=(rows, 12)) * np.logspace(-20, 20, 12),
+        "powers": np.vander(rng.uniform(1, 2, rows), 9, increasing=True),
+        "dummies": np.hstack([np.eye(4)[rng.permutation(rows) % 4] for _ in range(3)]),
+        "zeros": np.zeros((rows, 3)),
+    }[kind]
+    basis, kept = orthonormal_basis(x)
+    assert len(kept) == {"benign": 12, "powers": 9, "dummies": 10, "zeros": 0}[kind]
+    assert np.all(np.abs(basis.T @ basis - np.eye(len(kept))) < 1e-13)
+    assert np.all(np.abs(x - basis @ (basis.T @ x)) <= 1e-13 * np.abs(x).max(axis=0))

@@ -50,4 +50,6 @@ def independent_columns(
     raw = np.hstack([block.design.take(columns).to_dense() for block, columns in chosen])
     partialled = projection.partial(raw)
     independent = independent_positions(partialled)
+    if len(independent) == len(names):
+        return names, raw, partialled
     return [names[j] for j in independent], raw[:, independent], partialled[:, independent]

@@ -11,10 +11,15 @@ COLLINEAR = 1e-9
 """A column is redundant when earlier columns leave less than this share of its norm."""
 
 _MAX_INFLATION = 100
+# With more than this many rows a column, a Gram matrix is worth trying.
+_TALL = 4
 
 
 def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
     """The R factor of a matrix given as rows of blocks."""
+    alone = len(blocks) == len(blocks[0]) == 1
+    if alone and (factor := _quick_triangle(blocks[0][0])) is not None:
+        return factor
     height = sum(len(row[0]) for row in blocks)
     matrix = np.empty((height, sum(block.shape[1] for block in blocks[0])), order="F")
     top = 0
@@ -23,12 +28,12 @@ def triangle(blocks: Sequence[Sequence[Floats]]) -> Floats:
         top += len(row[0])
     if not matrix.size:
         return np.empty((0, matrix.shape[1]))
-    factor = _quick_triangle(matrix)
+    factor = None if alone else _quick_triangle(matrix)
     return np.triu(_householder(matrix)[0][: matrix.shape[1]]) if factor is None else factor
 
 
 def _quick_triangle(matrix: Floats) -> Floats | None:
-    return benign_triangle(matrix.T @ matrix) if len(matrix) > 4 * matrix.shape[1] else None
+    return benign_triangle(matrix.T @ matrix) if len(matrix) > _TALL * matrix.shape[1] else None
 
 
 def _householder(matrix: Floats) -> tuple[Floats, Floats]:
@@ -84,10 +89,13 @@ def drop_redundant(factor: Floats, floors: Floats) -> tuple[Floats, Ints]:
         factor = linalg.qr_delete(identity, factor, small[0], which="col", check_finite=False)[1]
 
 
+def _floors(columns: Floats, given: Floats | None) -> Floats:
+    return COLLINEAR * np.linalg.norm(columns, axis=0) if given is None else given
+
+
 def independent_positions(columns: Floats, floors: Floats | None = None) -> Ints:
     """The positions of the columns that earlier ones do not span."""
-    if floors is None:
-        floors = COLLINEAR * np.linalg.norm(columns, axis=0)
+    floors = _floors(columns, floors)
     if columns.shape[1] == 1:
         return np.arange(int(np.linalg.norm(columns) > floors[0]))
     return drop_redundant(triangle([[columns]]), floors)[1]
@@ -106,5 +114,10 @@ def orthonormalised(columns: Floats) -> Floats:
 
 def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Floats, Ints]:
     """An orthonormal basis of some columns, and the positions of those that were not redundant."""
-    kept = independent_positions(columns, floors)
-    return orthonormalised(columns if len(kept) == columns.shape[1] else columns[:, kept]), kept
+    n, k = columns.shape
+    if k < 2 or n <= _TALL * k:
+        kept = independent_positions(columns, floors)
+        return orthonormalised(columns[:, kept]), kept
+    factor, kept = drop_redundant(triangle([[columns]]), _floors(columns, floors))
+    # Back substitution keeps the span to rounding, and leaves columns that one Gram matrix can finish.
+    return orthonormalised(linalg.blas.dtrsm(1.0, factor[: len(kept)], columns[:, kept], side=1)), kept

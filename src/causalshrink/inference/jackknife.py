@@ -16,8 +16,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from causalshrink.arrays import Floats
 from causalshrink.design.base import Design
+from causalshrink.design.dense import DenseDesign
 from causalshrink.design.factor import Factor
-from causalshrink.design.local import dense
+from causalshrink.design.local import CHUNK_CELLS, dense
 from causalshrink.design.projection import Projection
 from causalshrink.design.repeats import Repeats
 from causalshrink.errors import ConvergenceError, InputError, listing
@@ -126,6 +127,18 @@ def dense_basis(projection: Projection, groups: Factor | None) -> Floats:
     return np.hstack([crossing, projection.basis])
 
 
+def _weighted_gram(matrix: Floats, weights: Floats) -> Floats:
+    """X' diag(weights) X. Taking each sign by itself leaves squares, which cost half as much as products."""
+    gram, step = np.zeros((matrix.shape[1],) * 2), max(CHUNK_CELLS // (4 * matrix.shape[1] + 1), 1000)
+    for sign in (1, -1):
+        rows = np.flatnonzero(sign * weights > 0)
+        for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+            block = matrix.take(some, axis=0)
+            block *= np.sqrt(sign * weights[some, None])
+            gram += sign * (block.T @ block)
+    return gram
+
+
 def control_core(inner: Floats) -> Floats:
     """C such that [Q, ΘQ] C [Q, ΘQ]' = Θ − MΘM, given `inner` = Q'ΘQ."""
     identity = np.eye(len(inner))
@@ -156,21 +169,22 @@ def jackknife(smoother: Smoother, projection: Projection, basis: Floats) -> Jack
     if projection.effects:
         groups, root = projection.effects.factors[0], projection.root
         effect = _Effect(groups, root / np.sqrt(groups.sums(root**2))[groups.codes])
-    controls = dense_basis(projection, effect.groups if effect else None)
-
-    def weighted(theta: Floats) -> tuple[Floats, Floats]:
-        scaled = controls * theta[:, None]
-        return effect.residualize(scaled) if effect else scaled, controls.T @ scaled
+    controls = np.ascontiguousarray(dense_basis(projection, effect.groups if effect else None))
+    as_design, leverage = DenseDesign(controls), np.einsum("ij,ij->i", controls, controls)
 
     def own_terms(theta: Floats) -> Floats:
-        scaled, inner = weighted(theta)
-        diagonal = theta + np.einsum("ij,ij->i", controls @ inner - 2 * scaled, controls)
-        return diagonal - 2 * effect.unit * effect.partner(theta) if effect else diagonal
+        diagonal = theta * (1 - 2 * leverage) + as_design.row_forms(_weighted_gram(controls, theta))
+        if effect:
+            sums = effect.groups.dummies(effect.unit * theta).T @ controls
+            crossed = np.einsum("ij,ij->i", sums[effect.groups.codes], controls)
+            diagonal += 2 * effect.unit * (crossed - effect.partner(theta))
+        return diagonal
 
     scaling = np.where(room < SATURATED, 0.0, np.maximum(room, 1e-3) ** -2)
     theta = solve_own_terms(own_terms, smoother.diagonal, scaling)
     predictions = smoother.predict(basis) - projection.residualize(theta[:, None] * basis)
-    scaled, inner = weighted(theta)
+    scaled = controls * theta[:, None]
+    scaled, inner = effect.residualize(scaled) if effect else scaled, _weighted_gram(controls, theta)
     errors = restored(basis, projection.leverage)
     pairs = _pair_sums(smoother, np.hstack([controls, scaled]), control_core(inner), effect, theta, errors)
     return JackknifeMoments.of(predictions, basis, errors, pairs)
@@ -207,9 +221,11 @@ def _pair_sums(
     )
     squares, turned = polarised(smoother.rows.gram, errors), []
     for square, u in zip(squares[firsts, seconds], products.T, strict=True):
-        scaled = extra * u[:, None]
-        mixed = design.rmatmul(scaled) if extra.shape[1] else np.empty((len(square), 0))
-        turned.append(core @ np.block([[square, mixed], [mixed.T, extra.T @ scaled]]))
+        if isinstance(design, DenseDesign) and len(square) < extra.shape[1]:
+            mixed = (design.to_dense() * u[:, None]).T @ extra
+        else:
+            mixed = design.rmatmul(extra * u[:, None]) if extra.shape[1] else np.empty((len(square), 0))
+        turned.append(core @ np.block([[square, mixed], [mixed.T, _weighted_gram(extra, u)]]))
     sums = np.array([[np.einsum("ij,ji->", first, second) for second in turned] for first in turned])
     sums -= products.T @ (products * theta[:, None] ** 2)
     if effect:

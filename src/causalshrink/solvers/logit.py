@@ -27,6 +27,8 @@ _MAX_STEPS = 500
 _ROUNDING = 1e-11
 _MAX_GRAM_WIDTH = 700
 _NEWTON_BATCH = 10
+# Up to this size further sweeps cost next to nothing, and flat tuning curves need their precision.
+_NEGLIGIBLE_CELLS = 2500
 
 TINY_CELLS = 50_000
 """Up to this size, building a working set costs more than sweeping it."""
@@ -176,7 +178,8 @@ class Logit(screening.Problem):
                 self._design, self._norms, self.columns.root, self._signs, self._weights
             )
         # A violation met in a sweep is corrected there, and later updates bring back only part of it.
-        near = self._sweeps.improve(intercepts, starts, levels, np.maximum(0.8 * tolerances, 1e-4))
+        share = 0.8 if self.columns.n * self.columns.p > _NEGLIGIBLE_CELLS else 0.1
+        near = self._sweeps.improve(intercepts, starts, levels, np.maximum(share * tolerances, 1e-4))
         # Columns too collinear to sweep at one level are so at the next, but a wide Hessian is worse still.
         self._stalled = near < len(levels) and len(self._index) <= _MAX_GRAM_WIDTH
         return near

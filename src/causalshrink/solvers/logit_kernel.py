@@ -160,8 +160,8 @@ def settle(
             return sweeps
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
-        # Nesterov's momentum lasts while the sweeps agree with it (O'Donoghue and Candès 2015). A ridge
-        # term lets many collinear columns in, among which it can feed an oscillation.
+        # Nesterov's momentum lasts while the sweeps agree with it. A ridge term lets many collinear
+        # columns in, among which it can feed an oscillation.
         streak = streak + 1 if onward > 0 and sweeps > 1 and not (ridge and moved > earlier) else 0
         momentum, last_odds = np.float32(min(streak / (streak + 2), _MAX_MOMENTUM)), obs[LAST_ODDS]
         for j in range(len(point)):

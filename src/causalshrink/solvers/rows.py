@@ -35,9 +35,8 @@ class Rows:
     def hold(self, index: Ints, scale: Floats, dtype: type) -> Mask:
         """Make `values` these columns. Returns which had to be read from the design."""
         n, places = self._columns.n, self._places[index]
-        check_size(
-            n * len(index), f"A dense copy of {n:,} rows and {len(index):,} columns", "Use fewer columns."
-        )
+        what = f"A dense copy of {n:,} rows and {len(index):,} columns"
+        check_size(n * len(index), what, "Use fewer columns.")
         earlier, self.values = self.values, padded_zeros(len(index), n, dtype)
         fresh = (places < 0) | (earlier.dtype != dtype)
         if not fresh.all():
@@ -46,9 +45,8 @@ class Rows:
         # A few columns at a time stay in the cache, and need no fresh memory.
         new, step = np.flatnonzero(fresh), max(_CHUNK_CELLS // n, 64)
         for some in (new[start : start + step] for start in range(0, len(new), step)):
-            self.values[some, :n] = self._columns.design.take(index[some]).to_dense().T * (
-                1 / scale[some, None]
-            )
+            block = self._columns.design.take(index[some]).to_dense()
+            self.values[some, :n] = block.T * (1 / scale[some, None])
         self.forget()
         self._places[index] = np.arange(len(index))
         return fresh
@@ -78,16 +76,12 @@ class RowSweeps:
         if m < max(0.7 * columns.n, _FEWEST_COLUMNS) or self._credit < 0:
             return starts[:0]
         norms, y_norm = np.sqrt(columns.sq_norms[index]), self._regression.yty**0.5
-        cols, obs = (
-            np.zeros((row_kernel.COLS_ROWS, m)),
-            padded_zeros(row_kernel.OBS_ROWS, columns.n, np.float32),
-        )
+        cols = np.zeros((row_kernel.COLS_ROWS, m))
+        obs = padded_zeros(row_kernel.OBS_ROWS, columns.n, np.float32)
         # A response of unit length keeps single precision in range.
-        cols[row_kernel.UNIT_L1], cols[row_kernel.UNIT_L2] = (
-            self._l1[index] / (2 * y_norm * norms),
-            self._l2[index] / norms**2,
-        )
-        cols[row_kernel.SLOPE], obs[row_kernel.Y, : columns.n] = np.inf, self._regression.y / y_norm
+        obs[row_kernel.Y, : columns.n] = self._regression.y / y_norm
+        cols[row_kernel.UNIT_L1] = self._l1[index] / (2 * y_norm * norms)
+        cols[row_kernel.UNIT_L2], cols[row_kernel.SLOPE] = self._l2[index] / norms**2, np.inf
         levels = levels[tolerance * levels * cols[row_kernel.UNIT_L1].min() > _NOISE]
         if len(levels):
             self._rows.hold(index, norms, np.float32)
