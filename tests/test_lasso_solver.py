@@ -146,7 +146,7 @@ def swept_levels(monkeypatch):
     """The levels that the single-precision kernel was asked to solve, which may be on small working sets."""
     monkeypatch.setattr("causalshrink.solvers.rows._FEWEST_COLUMNS", 0)
     levels, settle = [], row_kernel.settle
-    monkeypatch.setattr(row_kernel, "settle", lambda *task: levels.append(task[4]) or settle(*task))
+    monkeypatch.setattr(row_kernel, "settle", lambda *task: levels.append(task[5]) or settle(*task))
     return levels
 
 
@@ -185,3 +185,19 @@ def test_slow_sweeps_hand_over_to_the_gram_solver(patience, swept_levels, monkey
     monkeypatch.setattr("causalshrink.solvers.rows._PATIENCE", patience)
     assert wide_path_violation("correlated", 0, 0.05) < 1e-3
     assert 0 < len(swept_levels) < 60
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thousands_of_tiny_steps_on_near_copies_keep_to_the_tolerance(seed, swept_levels):
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(40, 4000, 0.999, rng)
+    y = x[:, :2000].sum(axis=1) + rng.normal(size=40)
+    regression, sd = (
+        Regression(Columns(local_design(x - x.mean(axis=0)), np.ones(40)), y - y.mean()),
+        x.std(axis=0),
+    )
+    weights = lasso.Weights(0.01 * sd, 0.99 * sd**2)
+    levels = lasso.largest_level(regression, weights) * np.geomspace(1, 2e-3, 120)
+    coefs = lasso.solve_path(regression, weights, levels)
+    assert violation(regression, weights, levels, coefs, unit=weights.l1) < 1e-3
+    assert len(swept_levels) >= 120

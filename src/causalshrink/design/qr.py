@@ -119,5 +119,8 @@ def orthonormal_basis(columns: Floats, floors: Floats | None = None) -> tuple[Fl
         kept = independent_positions(columns, floors)
         return orthonormalised(columns[:, kept]), kept
     factor, kept = drop_redundant(triangle([[columns]]), _floors(columns, floors))
+    factor, columns = factor[: len(kept)], columns if len(kept) == k else columns[:, kept]
+    if benign_triangle(factor.T @ factor) is not None:
+        return columns @ linalg.lapack.dtrtri(factor)[0], kept
     # Back substitution keeps the span to rounding, and leaves columns that one Gram matrix can finish.
-    return orthonormalised(linalg.blas.dtrsm(1.0, factor[: len(kept)], columns[:, kept], side=1)), kept
+    return orthonormalised(linalg.blas.dtrsm(1.0, factor, columns, side=1)), kept

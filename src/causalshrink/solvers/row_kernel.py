@@ -27,8 +27,6 @@ _SETTLED, _CLOSE = 0.6, 2.5
 _NEAR = 0.975
 # A full step lets the first columns take up a change that belongs to many, which later sweeps must undo.
 _DAMPING = 1.6
-# After more sweeps, momentum has magnified the residual's rounding error, so it is rebuilt to confirm.
-_TRUSTED_SWEEPS = 12
 
 
 @_inner
@@ -79,14 +77,15 @@ def _holds(rows: Any, residual: Any, cols: Floats, some: Ints, level: float, mos
 
 
 @_inner
-def _restart(rows: Any, obs: Any, near: Ints, u: Floats) -> None:
-    residual = obs[RESIDUAL]
-    for i in range(len(residual)):
-        residual[i] = obs[Y, i]
+def _restart(rows: Any, obs: Any, exact: Floats, near: Ints, u: Floats) -> None:
+    for i in range(len(exact)):
+        exact[i] = obs[Y, i]
     for j in near:
-        row, step = rows[j], np.float32(u[j])
+        row, step = rows[j], u[j]
         for i in range(len(row) if step else 0):
-            residual[i] -= step * row[i]
+            exact[i] -= step * row[i]
+    for i in range(len(exact)):
+        obs[RESIDUAL, i] = exact[i]
 
 
 @_inner
@@ -119,23 +118,33 @@ def _push(obs: Any, cols: Floats, level: float, u: Floats, streak: int, before: 
 
 @kernel(**_OPTIONS)
 def settle(
-    rows: Any, obs: Any, cols: Floats, order: Ints, level: float, tolerance: float, patience: int, u: Floats
+    rows: Any,
+    obs: Any,
+    cols: Floats,
+    order: Ints,
+    exact: Floats,
+    level: float,
+    tolerance: float,
+    patience: int,
+    u: Floats,
 ) -> int:
     """Sweep until no column's violation exceeds `tolerance`; returns how many sweeps it took.
 
-    A result above `patience` means failure. `order` is scratch, with a place for each column.
+    A result above `patience` means failure. `order` and `exact` are scratch, as long as `u` and a row.
     """
     residual, count = obs[RESIDUAL], _sort(cols, level, u, order)
-    _restart(rows, obs, order[:count], u)
-    streak, objective, trusted = 0, -np.inf, _TRUSTED_SWEEPS
+    _restart(rows, obs, exact, order[:count], u)
+    streak, objective = 0, -np.inf
     for sweeps in range(1, patience + 1):
         near, far = order[:count], order[count:]
         worst = _sweep(rows, residual, cols, near, level, _SETTLED * tolerance, u) if count else 0.0
-        close = worst <= _CLOSE * tolerance and _holds(rows, residual, cols, near, level, tolerance, u)
-        if close and sweeps > trusted:
-            _restart(rows, obs, near, u)
-            close, trusted = _holds(rows, residual, cols, near, level, tolerance, u), sweeps + _TRUSTED_SWEEPS
-            objective = -np.inf
+        close = worst <= tolerance or (
+            worst <= _CLOSE * tolerance and _holds(rows, residual, cols, near, level, tolerance, u)
+        )
+        if close:
+            # Thousands of tiny steps round the residual the same way, so the verdict needs it afresh.
+            _restart(rows, obs, exact, near, u)
+            close, objective = _holds(rows, residual, cols, near, level, tolerance, u), -np.inf
         if close or sweeps == 1:
             for j in far:
                 cols[SLOPE, j] = _dot(rows[j], residual)

@@ -85,11 +85,12 @@ class RowSweeps:
         levels = levels[tolerance * levels * cols[row_kernel.UNIT_L1].min() > _NOISE]
         if len(levels):
             self._rows.hold(index, norms, np.float32)
-        guesses, solved, order = starts * (norms / y_norm), np.empty((len(levels), m)), np.empty(m, np.uint64)
+        guesses, solved = starts * (norms / y_norm), np.empty((len(levels), m))
+        scratch = np.empty(m, np.uint64), padded_zeros(1, columns.n)[0]
         for k, level in enumerate(levels.tolist()):
             checkpoint()
             task = level, tolerance, self._credit, carried(guesses, solved, k, 1)
-            self._credit -= row_kernel.settle(self._rows.values, obs, cols, order, *task)
+            self._credit -= row_kernel.settle(self._rows.values, obs, cols, *scratch, *task)
             if self._credit < 0:
                 return solved[:k] * (y_norm / norms)
             self._credit = min(self._credit, 4 * _PATIENCE) + _PATIENCE
