@@ -70,6 +70,7 @@ FORMS = {
     "polars lazy categorical": lambda f, _: pl.from_pandas(f).lazy().cast({"kind": pl.Categorical}),
     "arrow": lambda f, _: pa.Table.from_pandas(f),
     "arrow dictionary": lambda f, _: pa.Table.from_pandas(f.astype({"kind": "category"})),
+    "arrow views": lambda f, _: pa.table(pl.from_pandas(f).cast({"kind": pl.Categorical})),
     "polars enum": lambda f, _: pl.from_pandas(f).cast({"kind": pl.Enum(["north", "south", "west", "east"])}),
     "dict": lambda f, _: dict(f.items()),
 }

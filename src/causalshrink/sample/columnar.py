@@ -87,8 +87,18 @@ def _labels(column: Any) -> Any:
     """Text or categories. pyarrow, which polars does not require, spares a Python string for each row."""
     if not find_spec("pyarrow"):
         return pd.Index(column.to_list()).array
-    values = column.to_arrow()
-    values = values.dictionary_decode() if hasattr(values, "dictionary") else values
+    import pyarrow as pa
+
+    values = (
+        column.to_native() if column.implementation.is_pyarrow() else pa.chunked_array([column.to_arrow()])
+    )
+    if pa.types.is_dictionary(values.type):
+        # Arrow cannot index views, which is how polars hands over its categories.
+        plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+        kind = plain.get(values.type.value_type, values.type.value_type)
+        values = pa.chunked_array(
+            [each.dictionary.cast(kind).take(each.indices) for each in values.chunks], kind
+        )
     return values.to_pandas(integer_object_nulls=True).array
 
 

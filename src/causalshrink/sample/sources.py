@@ -42,7 +42,7 @@ class Block:
 
     Attributes
     ----------
-    encoded : The encoder's terms; empty if every column is simply itself.
+    encoded : The terms, of which one may be a run of numeric columns; empty if every column is itself.
     encoder : What encodes new frames alike; None if the columns were numeric already.
     """
 

@@ -175,13 +175,14 @@ class _WorkingSet:
         self.edges = np.append(first, len(index))
         self.weights, self.l1 = problem.weights[present], problem.l1[present]
         swept = problem.layout.of(index, self.scale, rough=rough)
-        storage, states = swept.storage, aligned_zeros(2, len(swept.origin), swept.origin.dtype)
+        storage, states = swept.storage, aligned_zeros(3, len(swept.origin), swept.origin.dtype)
         width = int(self.sizes.max(initial=0))
         check_size(len(index) * width, f"A group of {width:,} columns", "Split it into smaller groups.")
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(storage, states[0], self.edges, blocks, bounds)
         near, spectra = np.ones(len(present), dtype=bool), problem.spectra.of(present, swept.fresh[first])
-        self._groups = self.edges, blocks, bounds, self.weights, self.l1, near, *spectra
+        due = np.zeros(len(present) + 1)
+        self._groups = self.edges, blocks, bounds, self.weights, self.l1, near, *spectra, due
         self._problem = storage, swept.origin, swept.implicit, self._groups, self.regression.yty**0.5, states
         # Wide groups hide a solution's errors from the fit, and a trend over one level would magnify them.
         self.span = (

@@ -39,11 +39,13 @@ _UNKNOWN, _UNUSABLE, KNOWN, TURNED = range(4)
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
 
-Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask, Ints, Floats]
+Groups = tuple[Ints, Floats, Floats, Floats, Floats, Mask, Ints, Floats, Floats]
 """Each group's edges, Gram matrix, bound on its eigenvalues, w, l, and whether it is in or nearly so.
 
-Last come each group's offset into a vector of spectra, or −1, and that vector. A spectrum is a status,
+Then come each group's offset into a vector of spectra, or −1, and that vector. A spectrum is a status,
 the group's increasing eigenvalues, and its eigenvectors.
+
+Last is how far residual / level must have travelled before each group could enter, and then how far it has.
 """
 
 
@@ -54,6 +56,12 @@ def _sparse_dot(rows: Any, values: Floats, first: int, stop: int, state: Floats)
     for entry in range(np.uint64(first), np.uint64(stop)):
         total += values[entry] * state[rows[entry]]
     return total
+
+
+@_inner
+def _is_dense(storage: Storage) -> bool:
+    """Whether the state is simply the residual."""
+    return storage[0].shape[1] > 0 and len(storage[4]) == 0
 
 
 @_inner
@@ -246,8 +254,7 @@ def _along_axes(storage: Storage, groups: Groups, u: Floats, spare: Floats, back
 
     Most groups never enter, and one that has just entered is shrunk so hard that it needs no spectrum.
     """
-    edges, blocks, _, _, _, near, offsets, spectra = groups
-    dense = storage[0].shape[1] > 0 and len(storage[4]) == 0
+    edges, blocks, _, _, _, near, offsets, spectra, _ = groups
     for g in range(len(offsets)):
         first, size, is_in = edges[g], edges[g + 1] - edges[g], False
         own = u[first:]
@@ -259,7 +266,7 @@ def _along_axes(storage: Storage, groups: Groups, u: Floats, spare: Floats, back
         spectrum = spectra[offsets[g] :]
         if spectrum[0] == _UNKNOWN and not back:
             _diagonalise(blocks[first:], size, spectrum)
-        if spectrum[0] == KNOWN and dense and not back:
+        if spectrum[0] == KNOWN and _is_dense(storage) and not back:
             _turn_columns(storage, first, size, spectrum[1 + size :])
             spectrum[0] = TURNED
         if spectrum[0] == TURNED:
@@ -281,10 +288,10 @@ def _sweep(
 
     Returns the worst violation met, in units of `slack`.
     """
-    edges, blocks, bounds, weights, l1, near, offsets, spectra = groups
+    edges, blocks, bounds, weights, l1, near, offsets, spectra, due = groups
     gradient, own, spare, worst = scratch[0], scratch[1], scratch[2], 0.0
     for g in range(len(weights)):
-        if near[g] == (stage == _CHECK_FAR):
+        if near[g] == (stage == _CHECK_FAR) or (stage == _CHECK_FAR and due[g] > due[-1]):
             continue
         first, size = edges[g], edges[g + 1] - edges[g]
         _gradients(storage, state, first, size, gradient)
@@ -296,6 +303,8 @@ def _sweep(
                 break
             continue
         near[g] = violation >= -_MARGIN * weight
+        if stage == _CHECK_FAR and _is_dense(storage):
+            due[g] = due[-1] - (violation + _MARGIN * weight) / (level * np.sqrt(bounds[g]))
         if stage == _CHECK_FAR or violation <= _SETTLED * slack[g]:
             continue
         for k in range(size):
@@ -354,6 +363,16 @@ def _push(now: Floats, last: Floats, momentum: float) -> None:
 
 
 @_inner
+def _travel(anchor: Floats, state: Floats, level: float) -> float:
+    """Move the anchor to state / level, which changes little along a path. Returns the distance."""
+    squares = 0.0
+    for k in range(len(anchor)):
+        squares += (state[k] / level - anchor[k]) ** 2
+        anchor[k] = state[k] / level
+    return np.sqrt(squares)
+
+
+@_inner
 def _restart(storage: Storage, groups: Groups, origin: Floats, u: Floats, state: Floats) -> None:
     for k in range(len(origin)):
         state[k] = origin[k]
@@ -380,7 +399,7 @@ def descend(
 
     Returns whether every group's violation is within `tolerance` times its penalty. That is judged, once
     the sweeps come close, by a pass that moves nothing. `origin` is the state at zero, and `states` has
-    room for two states.
+    room for three states.
     """
     edges, blocks, bounds, weights, l1, near = groups[:6]
     scratch, terms = np.empty((5, len(u))), y_norm
@@ -411,6 +430,8 @@ def descend(
             stage = _MOVE
         elif stage != _CHECK_FAR:
             stage += 1
+            if stage == _CHECK_FAR and _is_dense(storage):
+                groups[8][-1] += _travel(states[2], state, level)
         elif done < trusted or origin.itemsize == 8:
             solved = True
             break

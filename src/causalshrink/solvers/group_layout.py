@@ -24,7 +24,7 @@ class Swept:
     ----------
     origin : The state at zero.
     implicit : left'left for a sparse design's implicit factor; otherwise empty.
-    fresh : The columns that are not carried over, as they were left, from the last working set.
+    fresh : The columns just read from the design. The others may have been turned to eigenvectors.
     """
 
     storage: Storage
