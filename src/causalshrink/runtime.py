@@ -95,6 +95,18 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return compiled
 
 
+def lapack_routine(name: str, arguments: int) -> Any:
+    """A routine of SciPy's LAPACK for a kernel to call, with the address of each argument."""
+    from llvmlite import binding
+    from numba import types
+    from numba.extending import get_cython_function_address
+
+    # numba can cache a call to a named symbol, but not one to an address.
+    symbol = f"causalshrink_{name}"
+    binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_lapack", name))
+    return types.ExternalFunction(symbol, types.void(*[types.uintp] * arguments))
+
+
 class _LabelledCache:
     """numba's cache files, each holding what it was compiled for, so that a wrong one is compiled again.
 

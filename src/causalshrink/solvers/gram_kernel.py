@@ -13,12 +13,10 @@ from math import copysign, inf, sqrt
 from typing import Any
 
 import numpy as np
-from llvmlite import binding
-from numba import types
-from numba.extending import get_cython_function_address, register_jitable
+from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints
-from causalshrink.runtime import kernel
+from causalshrink.runtime import kernel, lapack_routine
 
 # Nothing here allocates, and counting references would slow both compiling and running.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
@@ -45,9 +43,7 @@ _PLAIN_SWEEPS, _MAX_MOMENTUM = 2, 0.85
 # LAPACK factorises about this many times as fast as adding one row after another does.
 _LAPACK_SPEED = 4
 
-# numba can cache a call to a named symbol, but not one to an address.
-binding.add_symbol("causalshrink_dpotrf", get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"))
-_dpotrf = types.ExternalFunction("causalshrink_dpotrf", types.void(*[types.uintp] * 5))
+_dpotrf = lapack_routine("dpotrf", 5)
 
 
 def new_state(size: int) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from causalshrink.arrays import Floats, Ints, Mask
-from causalshrink.runtime import kernel
+from causalshrink.runtime import kernel, lapack_routine
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _kernel = kernel(**_OPTIONS)
@@ -35,6 +35,9 @@ _LEAST_EIGENVALUE = 1e-6
 
 # A spectrum's status. A TURNED group's columns were replaced by their combinations along its eigenvectors.
 _UNKNOWN, _UNUSABLE, KNOWN, TURNED = range(4)
+
+_dsyevd = lapack_routine("dsyevd", 11)
+_VECTORS, _UPPER = int.from_bytes(b"VVVV"), int.from_bytes(b"UUUU")
 
 Storage = tuple[Floats, Floats, Ints, Any, Floats]
 """`read`, `write`, and the pointers, rows and values of the sparse matrix."""
@@ -223,18 +226,22 @@ def _turn(axes: Floats, vector: Floats, spare: Floats, size: int, back: bool) ->
 
 @register_jitable(**_OPTIONS)
 def _diagonalise(block: Floats, size: int, spectrum: Floats) -> None:
-    gram, least, most = np.empty((size, size)), np.inf, 0.0
+    values, axes, least, most = spectrum[1:], spectrum[1 + size :], np.inf, 0.0
     for k in range(size):
         least, most = min(least, block[k, k]), max(most, block[k, k])
         for i in range(size):
-            gram[k, i] = block[k, i]
+            axes[k * size + i] = block[k, i]
+    # numba's own eigh is slow to compile. One buffer holds LAPACK's six integers and both its work areas,
+    # since numba would free an array that is not read again before the call.
+    doubles, integers = 1 + 6 * size + 2 * size * size, 3 + 5 * size
+    ints = np.empty(6 + 2 * doubles + integers, np.int32)
+    ints[0], ints[1], ints[2], ints[3], ints[4] = _VECTORS, _UPPER, size, doubles, integers
+    at, a, w = ints.ctypes.data, axes.ctypes.data, values.ctypes.data
+    _dsyevd(at, at + 4, at + 8, a, at + 8, w, at + 24, at + 12, at + 24 + 8 * doubles, at + 16, at + 20)
     # Raising eigenvalues would freeze a column that is far shorter than its neighbours.
-    spectrum[0] = KNOWN if least > 100 * _LEAST_EIGENVALUE * most else _UNUSABLE
-    values, vectors = np.linalg.eigh(gram)
+    spectrum[0] = KNOWN if ints[5] == 0 and least > 100 * _LEAST_EIGENVALUE * most else _UNUSABLE
     for k in range(size):
-        spectrum[1 + k] = max(values[k], _LEAST_EIGENVALUE * values[size - 1])
-        for i in range(size):
-            spectrum[1 + (k + 1) * size + i] = vectors[i, k]
+        values[k] = max(values[k], _LEAST_EIGENVALUE * values[size - 1])
 
 
 @register_jitable(**_OPTIONS)
