@@ -12,6 +12,7 @@ from causalshrink.sample.sources import local_design
 from causalshrink.simulate import correlated_normals
 from causalshrink.solvers import lasso, row_kernel
 from causalshrink.solvers.regression import Columns, Regression
+from causalshrink.solvers.rows import Rows
 
 
 def duplicated(rng):
@@ -174,13 +175,34 @@ def test_wide_elastic_nets_swept_in_single_precision(name, seed, ratio, swept_le
     assert len(set(swept_levels)) > 20
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("name", WIDE)
+def test_large_lassos_swept_in_single_precision(name, seed, swept_levels, monkeypatch):
+    monkeypatch.setattr("causalshrink.solvers.rows._FEWEST_LASSO_COLUMNS", 0)
+    monkeypatch.setattr("causalshrink.solvers.rows._LASSO_COLUMNS_PER_SWEEP", 1)
+    assert wide_path_violation(name, seed, 1.0) < 1e-3
+    assert len(set(swept_levels)) > 20
+
+
+def test_held_rows_follow_a_working_set_that_grows_and_shrinks():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(9, 60))
+    held, scale, earlier = Rows(Columns(local_design(x), np.ones(9))), rng.uniform(1, 2, 60), []
+    for size in [5, 9, 10, 30, 28, 55, 3, 60, 41, 44]:
+        index = np.sort(rng.choice(60, size, replace=False))
+        assert np.array_equal(held.hold(index, scale[index], np.float64), ~np.isin(index, earlier))
+        assert_close(held.values[:, :9], (x / scale).T[index])
+        assert not held.values[:, 9:].any()
+        earlier = index
+
+
 @pytest.mark.parametrize("name", WIDE)
 def test_levels_too_low_for_single_precision_go_to_the_gram_solver(name, swept_levels):
     assert wide_path_violation(name, 0, 0.05, depth=1e-6) < 1e-3
     assert 1 > min(swept_levels) / max(swept_levels) > 1e-4
 
 
-@pytest.mark.parametrize("patience", [0, 2, 4])
+@pytest.mark.parametrize("patience", [1, 2, 4])
 def test_slow_sweeps_hand_over_to_the_gram_solver(patience, swept_levels, monkeypatch):
     monkeypatch.setattr("causalshrink.solvers.rows._PATIENCE", patience)
     assert wide_path_violation("correlated", 0, 0.05) < 1e-3

@@ -91,7 +91,7 @@ class _Screened(screening.Problem):
     def __init__(self, solver: WorkingSet, start: Floats) -> None:
         self._solver, self._regression = solver, solver.regression
         l1, l2 = solver.weights.l1, solver.weights.l2
-        swept = solver.tolerance > 0 and RowSweeps.suit(self._regression.columns, l2)
+        swept = solver.tolerance > 0 and RowSweeps.suit(self._regression.columns)
         self._sweeps = RowSweeps(self._regression, l1, l2) if swept else None
         self._norms = np.sqrt(self._regression.columns.sq_norms)
         self.usable = (self._norms > 0) & np.isfinite(l1)
@@ -110,6 +110,8 @@ class _Screened(screening.Problem):
             )
         else:
             chosen = screening.likely(expected, 0.9 * levels[-1], required)
+        if self._sweeps and self._sweeps.welcomes_spares(int(np.count_nonzero(chosen))):
+            chosen = screening.likely(expected, 0.4 * levels[-1], required)
         chosen[self._solver.support] = True
         return chosen
 

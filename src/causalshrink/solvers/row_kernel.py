@@ -1,7 +1,8 @@
-"""Compiled coordinate descent for the elastic net on short dense columns, in single precision.
+"""Compiled coordinate descent for the lasso and elastic net on dense columns, in single precision.
 
 Column j has unit length and is row j of `rows`. An update reads the column and the residual, where
-the Gram solver would read a row as long as the working set.
+the Gram solver would read a row as long as the working set. Every loop takes four distant columns
+at once, since memory delivers four streams faster than one.
 """
 
 from math import copysign
@@ -26,15 +27,15 @@ _SETTLED, _CLOSE = 0.6, 2.5
 # A column that is out is swept only if its gradient was at least this share of what lets it in.
 _NEAR = 0.975
 # A full step lets the first columns take up a change that belongs to many, which later sweeps must undo.
-_DAMPING = 1.6
+_DAMPING = 1.35
 
 
 @_inner
-def _dot(row: Any, residual: Any) -> Any:
-    total = np.float32(0)
-    for i in range(len(row)):
-        total += row[i] * residual[i]
-    return total
+def _four(rows: Any, some: Ints, k: int, gap: int) -> tuple[Any, Any, Any, Any]:
+    """The column at place k, and three more at equal gaps. Past the end, the last is repeated."""
+    last = len(some) - 1
+    b, c, d = min(k + gap, last), min(k + 2 * gap, last), min(k + 3 * gap, last)
+    return rows[some[k]], rows[some[b]], rows[some[c]], rows[some[d]]
 
 
 @_inner
@@ -45,45 +46,75 @@ def _violation(cols: Floats, level: float, u: Floats, j: int) -> float:
 
 
 @_inner
+def _update(
+    cols: Floats, near: Ints, level: float, least: float, u: Floats, k: int, slope: Any, worst: float
+) -> tuple[Any, float]:
+    """Move the column at place k if its violation exceeds `least`. Returns the step and the new `worst`."""
+    if k >= len(near):
+        return np.float32(0), worst
+    j = near[k]
+    cols[SLOPE, j], pull = slope, slope + _DAMPING * u[j]
+    violation = _violation(cols, level, u, j)
+    new = copysign(max(abs(pull) - level * cols[UNIT_L1, j], 0.0), pull)
+    new = new * (1 / (_DAMPING + level * cols[UNIT_L2, j])) if violation > least else u[j]
+    step, u[j] = np.float32(new - u[j]), new
+    return step, max(worst, violation)
+
+
+@_inner
 def _sweep(
     rows: Any, residual: Any, cols: Floats, near: Ints, level: float, least: float, u: Floats
 ) -> float:
     """Update the columns whose violation exceeds `least`. Returns the worst met."""
-    worst, last, zero = 0.0, len(near) - 1, np.float32(0)
-    first, second = rows[near[0]], rows[near[min(1, last)]]
-    slope, ahead, overlap = _dot(first, residual), _dot(second, residual), _dot(first, second)
-    for k in range(len(near)):
-        j, first, second = near[k], rows[near[min(k + 1, last)]], rows[near[min(k + 2, last)]]
-        cols[SLOPE, j], pull = slope, slope + _DAMPING * u[j]
-        violation = _violation(cols, level, u, j)
-        new = copysign(max(abs(pull) - level * cols[UNIT_L1, j], 0.0), pull)
-        new = new * (1 / (_DAMPING + level * cols[UNIT_L2, j])) if violation > least else u[j]
-        step, row, u[j], worst = np.float32(new - u[j]), rows[j], new, max(worst, violation)
-        # Each gradient is read a step early and corrected, so the processor need not wait for its sum.
-        slope, ahead, overlap = ahead - step * overlap, zero, zero
-        for i in range(len(row)):
-            moved = residual[i] - step * row[i]
-            residual[i], ahead, overlap = moved, ahead + second[i] * moved, overlap + first[i] * second[i]
+    task, worst, gap = (cols, near, level, least, u), 0.0, (len(near) + 3) // 4
+    for k in range(gap):
+        # The columns' overlaps correct each gradient for the steps taken since it was read.
+        a, b, c, d = _four(rows, near, k, gap)
+        on_a = on_b = on_c = on_d = ab = ac = ad = bc = bd = cd = np.float32(0)
+        for i in range(len(a)):
+            xa, xb, xc, xd, e = a[i], b[i], c[i], d[i], residual[i]
+            on_a, on_b, on_c, on_d = on_a + xa * e, on_b + xb * e, on_c + xc * e, on_d + xd * e
+            ab, ac, ad = ab + xa * xb, ac + xa * xc, ad + xa * xd
+            bc, bd, cd = bc + xb * xc, bd + xb * xd, cd + xc * xd
+        by_a, worst = _update(*task, k, on_a, worst)
+        by_b, worst = _update(*task, k + gap, on_b - by_a * ab, worst)
+        by_c, worst = _update(*task, k + 2 * gap, on_c - by_a * ac - by_b * bc, worst)
+        by_d, worst = _update(*task, k + 3 * gap, on_d - by_a * ad - by_b * bd - by_c * cd, worst)
+        for i in range(len(a)):
+            residual[i] -= by_a * a[i] + by_b * b[i] + by_c * c[i] + by_d * d[i]
     return worst
 
 
 @_inner
-def _holds(rows: Any, residual: Any, cols: Floats, some: Ints, level: float, most: float, u: Floats) -> bool:
-    for j in some:
-        cols[SLOPE, j] = _dot(rows[j], residual)
-        if _violation(cols, level, u, j) > most:
-            return False
-    return True
+def _check(rows: Any, residual: Any, cols: Floats, some: Ints, level: float, most: float, u: Floats) -> float:
+    """Read some columns' gradients until a violation exceeds `most`. Returns the worst met."""
+    worst, gap = 0.0, (len(some) + 3) // 4
+    for k in range(gap):
+        a, b, c, d = _four(rows, some, k, gap)
+        on_a = on_b = on_c = on_d = np.float32(0)
+        for i in range(len(a)):
+            e = residual[i]
+            on_a, on_b, on_c, on_d = on_a + a[i] * e, on_b + b[i] * e, on_c + c[i] * e, on_d + d[i] * e
+        for place in range(k, len(some), gap):
+            cols[SLOPE, some[place]], on_a, on_b, on_c = on_a, on_b, on_c, on_d
+            worst = max(worst, _violation(cols, level, u, some[place]))
+        if worst > most:
+            break
+    return worst
 
 
 @_inner
 def _restart(rows: Any, obs: Any, exact: Floats, near: Ints, u: Floats) -> None:
     for i in range(len(exact)):
         exact[i] = obs[Y, i]
-    for j in near:
-        row, step = rows[j], u[j]
-        for i in range(len(row) if step else 0):
-            exact[i] -= step * row[i]
+    gap = (len(near) + 3) // 4
+    for k in range(gap):
+        a, b, c, d = _four(rows, near, k, gap)
+        by_a = by_b = by_c = by_d = 0.0
+        for place in range(k, k + 4 * gap, gap):
+            by_a, by_b, by_c, by_d = by_b, by_c, by_d, u[near[place]] if place < len(near) else 0.0
+        for i in range(len(a)):
+            exact[i] -= by_a * a[i] + by_b * b[i] + by_c * c[i] + by_d * d[i]
     for i in range(len(exact)):
         obs[RESIDUAL, i] = exact[i]
 
@@ -108,7 +139,7 @@ def _push(obs: Any, cols: Floats, level: float, u: Floats, streak: int, before: 
     for j in range(len(u)):
         value += level * (cols[UNIT_L1, j] * abs(u[j]) + cols[UNIT_L2, j] * u[j] * u[j] / 2)
     streak = streak + 1 if value < before else 0
-    momentum = streak / (streak + 5)
+    momentum = streak / (streak + 4)
     for j in range(len(u)):
         u[j], last[j] = u[j] + momentum * (u[j] - last[j]), u[j]
     for i in range(len(residual)):
@@ -137,19 +168,15 @@ def settle(
     streak, objective = 0, -np.inf
     for sweeps in range(1, patience + 1):
         near, far = order[:count], order[count:]
-        worst = _sweep(rows, residual, cols, near, level, _SETTLED * tolerance, u) if count else 0.0
-        close = worst <= tolerance or (
-            worst <= _CLOSE * tolerance and _holds(rows, residual, cols, near, level, tolerance, u)
-        )
-        if close:
+        worst = _sweep(rows, residual, cols, near, level, _SETTLED * tolerance, u)
+        if tolerance < worst <= _CLOSE * tolerance:
+            worst = _check(rows, residual, cols, near, level, tolerance, u)
+        if worst <= tolerance:
             # Thousands of tiny steps round the residual the same way, so the verdict needs it afresh.
             _restart(rows, obs, exact, near, u)
-            close, objective = _holds(rows, residual, cols, near, level, tolerance, u), -np.inf
-        if close or sweeps == 1:
-            for j in far:
-                cols[SLOPE, j] = _dot(rows[j], residual)
-                close &= _violation(cols, level, u, j) <= tolerance
-            if close:
+            worst, objective = _check(rows, residual, cols, near, level, tolerance, u), -np.inf
+        if worst <= tolerance or sweeps == 1:
+            if max(worst, _check(rows, residual, cols, far, level, np.inf, u)) <= tolerance:
                 return sweeps
             count, objective = _sort(cols, level, u, order), -np.inf
         streak, objective = _push(obs, cols, level, u, streak, objective)

@@ -1,4 +1,4 @@
-"""Working sets of dense columns that are too many, for their length, to be worth a Gram matrix."""
+"""Working sets of dense columns that are too many to be worth a Gram matrix."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints, Mask, padded_zeros
 from causalshrink.design.local import LocalDesign
-from causalshrink.runtime import check_size, checkpoint
+from causalshrink.runtime import check_size, checkpoint, kernel
 from causalshrink.solvers import row_kernel
 from causalshrink.solvers.regression import Columns, Regression
 from causalshrink.solvers.screening import carried
@@ -19,6 +19,21 @@ _NOISE = 1e-6
 # The sweeps that a level may take on average before the Gram solver does better.
 _PATIENCE = 100
 _FEWEST_COLUMNS = 200
+# A pure lasso keeps its Cholesky factor from level to level, so sweeps win only once that leaves the cache.
+_FEWEST_LASSO_COLUMNS, _LASSO_COLUMNS_PER_SWEEP = 1000, 40
+
+
+@kernel()
+def _rearrange(source: Any, places: Ints, out: Any) -> None:
+    """Copy row places[k], unless it is −1, to row k. The places increase, so the two may share memory."""
+    for step in range(2 * len(places)):
+        # Rows that move up go first, from the top; then the others, from the bottom.
+        rising = step < len(places)
+        k = step if rising else 2 * len(places) - 1 - step
+        if places[k] >= 0 and rising == (places[k] > k):
+            row, target = source[places[k]], out[k]
+            for i in range(len(row)):
+                target[i] = row[i]
 
 
 class Rows:
@@ -26,22 +41,26 @@ class Rows:
 
     def __init__(self, columns: Columns) -> None:
         self._columns, self._places = columns, np.full(columns.p, -1)
-        self.values: Any = np.empty((0, 0))
+        self._store: Any = np.empty((0, 0))
+        self.values = self._store
 
     def forget(self) -> None:
         """Read every column afresh next time."""
         self._places[:] = -1
 
     def hold(self, index: Ints, scale: Floats, dtype: type) -> Mask:
-        """Make `values` these columns. Returns which had to be read from the design."""
+        """Make `values` these columns, which every call must order alike. Returns which were read afresh."""
         n, places = self._columns.n, self._places[index]
         what = f"A dense copy of {n:,} rows and {len(index):,} columns"
-        check_size(n * len(index), what, "Use fewer columns.")
-        earlier, self.values = self.values, padded_zeros(len(index), n, dtype)
+        check_size(n * len(index) * np.dtype(dtype).itemsize / 8, what, "Use fewer columns.")
+        earlier, m = self._store, len(index)
         fresh = (places < 0) | (earlier.dtype != dtype)
+        # Fresh memory takes longer to map than to fill, so there is room to grow.
+        if len(earlier) < m or earlier.dtype != dtype:
+            self._store = padded_zeros(min(2 * m, self._columns.p), n, dtype)
+        self.values = self._store[:m]
         if not fresh.all():
-            # A fresh column first takes a copy of the last row, and with it the zeros of the padding.
-            earlier.take(places, axis=0, out=self.values, mode="wrap")
+            _rearrange(earlier, places, self.values)
         # A few columns at a time stay in the cache, and need no fresh memory.
         new, step = np.flatnonzero(fresh), max(_CHUNK_CELLS // n, 64)
         for some in (new[start : start + step] for start in range(0, len(new), step)):
@@ -53,27 +72,36 @@ class Rows:
 
 
 class RowSweeps:
-    """The elastic net by coordinate descent on the residual, for as long as that is quick.
-
-    A lasso is better left to the Gram solver: it selects fewer columns than there are rows, and keeps
-    its Cholesky factor from level to level.
-    """
+    """Coordinate descent on the residual, for as long as that is quicker than the Gram solver."""
 
     def __init__(self, regression: Regression, l1: Floats, l2: Floats) -> None:
         self._regression, self._l1, self._l2 = regression, l1, l2
-        self._rows, self._credit = Rows(regression.columns), 5 * _PATIENCE
+        self._rows, self._credit = Rows(regression.columns), 4 * _PATIENCE
 
     @staticmethod
-    def suit(columns: Columns, l2: Floats) -> bool:
-        """Whether some working set of this problem may be worth sweeping."""
-        if not l2.any() or columns.gram is not None:
-            return False
-        return isinstance(columns.design, LocalDesign) and columns.design.fairly_dense
+    def suit(columns: Columns) -> bool:
+        """Whether some working set of these columns may be worth sweeping."""
+        return (
+            columns.gram is None and isinstance(columns.design, LocalDesign) and columns.design.fairly_dense
+        )
+
+    def _patience(self, m: int) -> int:
+        """The sweeps that a level on m columns is worth."""
+        n = self._regression.columns.n
+        if self._credit < 0:
+            return 0
+        if m >= max(0.7 * n, _FEWEST_COLUMNS) and self._l2.any():
+            return _PATIENCE
+        return min(m // _LASSO_COLUMNS_PER_SWEEP, _PATIENCE) if m >= max(n / 5, _FEWEST_LASSO_COLUMNS) else 0
+
+    def welcomes_spares(self, m: int) -> bool:
+        """Whether a lasso on this many columns will be swept. A missed one then costs more than spares."""
+        return not self._l2.any() and self._patience(m) > 0
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerance: float) -> Floats:
         """The solutions at the first few levels; at none if the Gram solver is the better one."""
         columns, m = self._regression.columns, len(index)
-        if m < max(0.7 * columns.n, _FEWEST_COLUMNS) or self._credit < 0:
+        if not (patience := self._patience(m)):
             return starts[:0]
         norms, y_norm = np.sqrt(columns.sq_norms[index]), self._regression.yty**0.5
         cols = np.zeros((row_kernel.COLS_ROWS, m))
@@ -89,9 +117,9 @@ class RowSweeps:
         scratch = np.empty(m, np.uint64), padded_zeros(1, columns.n)[0]
         for k, level in enumerate(levels.tolist()):
             checkpoint()
+            self._credit = min(self._credit, 4 * patience) + patience
             task = level, tolerance, self._credit, carried(guesses, solved, k, 1)
             self._credit -= row_kernel.settle(self._rows.values, obs, cols, *scratch, *task)
             if self._credit < 0:
                 return solved[:k] * (y_norm / norms)
-            self._credit = min(self._credit, 4 * _PATIENCE) + _PATIENCE
         return solved * (y_norm / norms)
