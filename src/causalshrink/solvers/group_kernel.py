@@ -108,8 +108,9 @@ def _move(storage: Storage, state: Floats, first: int, size: int, steps: Floats)
                 state[i] -= by_a * row_a[i] + by_b * row_b[i] + by_c * row_c[i] + by_d * row_d[i]
         waiting, a, b, c = (waiting + 1) & 3, b, c, d
         if len(values):
+            step = steps[d]
             for entry in range(np.uint64(pointers[first + d]), np.uint64(pointers[first + d + 1])):
-                state[rows[entry]] -= steps[d] * values[entry]
+                state[rows[entry]] -= step * values[entry]
     for _ in range(waiting):
         row_c, by_c = write[first + c], number(steps[c])
         for i in range(len(row_c)):
