@@ -104,7 +104,7 @@ def test_no_penalty_is_least_squares(name):
 
 def test_failure_is_loud(monkeypatch):
     def stuck(*arguments):
-        arguments[-1][1] += 1000
+        arguments[-2][1] += 1000
         return 0
 
     monkeypatch.setattr(lasso, "solve_levels", stuck)
@@ -147,7 +147,7 @@ def swept_levels(monkeypatch):
     """The levels that the single-precision kernel was asked to solve, which may be on small working sets."""
     monkeypatch.setattr("causalshrink.solvers.rows._FEWEST_COLUMNS", 0)
     levels, settle = [], row_kernel.settle
-    monkeypatch.setattr(row_kernel, "settle", lambda *task: levels.append(task[5]) or settle(*task))
+    monkeypatch.setattr(row_kernel, "settle", lambda *task: levels.append(task[6]) or settle(*task))
     return levels
 
 

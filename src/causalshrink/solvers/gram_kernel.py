@@ -74,10 +74,11 @@ def _violation(v: Floats, j: int) -> float:
 
 
 @_inner
-def _sweep(gram: Floats, v: Floats) -> int:
+def _sweep(gram: Floats, v: Floats, stride: int) -> int:
     """Update each coordinate that is not nearly optimal. Returns how many moved."""
-    moved = 0
-    for j in range(len(gram)):
+    moved, j, stride = 0, len(gram) - 1, stride % len(gram)
+    for _ in range(len(gram)):
+        j += stride - len(gram) * (j + stride >= len(gram))
         if _violation(v, j) > 0.7 * v[SLACK, j]:
             pull = v[GRADIENT, j] + gram[j, j] * v[BETA, j]
             new = (pull - copysign(v[L1, j], pull)) / (gram[j, j] + v[L2, j]) if abs(pull) > v[L1, j] else 0.0
@@ -276,6 +277,7 @@ def solve_levels(
     factor: Floats,
     order: Ints,
     state: Any,
+    strides: Ints,
 ) -> int:
     """Solve each level in turn, starting from v[BETA], and write the solutions to the rows of `out`.
 
@@ -334,7 +336,7 @@ def solve_levels(
             else:
                 if sweeps >= _PLAIN_SWEEPS:
                     streak, objective = _push(v, streak, objective)
-                cost = m * (1.0 + _sweep(gram, v))
+                cost = m * (1.0 + _sweep(gram, v, strides[sweeps % len(strides)]))
                 swept, work, sweeps = swept + cost, work + cost, sweeps + 1
         for j in range(m):
             out[index, j] = v[BETA, j]

@@ -19,6 +19,7 @@ from causalshrink.solvers import group_kernel, lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, MAX_GRAM_COLUMNS, ElasticNetFamily, Family, least_squares
 from causalshrink.solvers.group_layout import Layout, Spectra
 from causalshrink.solvers.hierarchy import Hierarchical
+from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_ROUNDS = 20_000
@@ -198,7 +199,7 @@ class _WorkingSet:
         spent = 0.0
         for _ in range(_MAX_ROUNDS):
             checkpoint()
-            if group_kernel.descend(*self._problem, self._sweeps, level, tolerance, u):
+            if group_kernel.descend(*self._problem, STRIDES, self._sweeps, level, tolerance, u):
                 return
             # Newton's turn comes when the sweeps have cost about as much as its factorisation will.
             spent, active = spent + self._sweeps * self._sweep_cost, int(np.count_nonzero(u))

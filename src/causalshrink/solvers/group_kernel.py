@@ -291,6 +291,7 @@ def _sweep(
     state: Floats,
     scratch: Floats,
     stage: int,
+    stride: int,
 ) -> float:
     """Nearly minimise over each group that is in or nearly so, or at a later stage only check groups.
 
@@ -298,7 +299,9 @@ def _sweep(
     """
     edges, blocks, bounds, weights, l1, near, offsets, spectra, due = groups
     gradient, own, spare, worst = scratch[0], scratch[1], scratch[2], 0.0
-    for g in range(len(weights)):
+    g = len(weights) - 1
+    for _ in range(len(weights)):
+        g += stride - len(weights) * (g + stride >= len(weights))
         if near[g] == (stage == _CHECK_FAR) or (stage == _CHECK_FAR and due[g] > due[-1]):
             continue
         first, size = edges[g], edges[g + 1] - edges[g]
@@ -398,6 +401,7 @@ def descend(
     groups: Groups,
     y_norm: float,
     states: Floats,
+    strides: Ints,
     sweeps: int,
     level: float,
     tolerance: float,
@@ -426,7 +430,8 @@ def descend(
     _restart(storage, groups, origin, u, state)
     objective = worst = earlier = np.inf
     for done in range(sweeps):
-        found = _sweep(storage, groups, slack, level, u, state, scratch, stage)
+        stride = strides[done % len(strides) if stage == _MOVE else 0] % max(len(weights), 1)
+        found = _sweep(storage, groups, slack, level, u, state, scratch, stage, stride)
         if stage == _MOVE:
             earlier, worst = worst, found
         if found > (_CLOSE if stage == _MOVE else 1):

@@ -49,9 +49,11 @@ class Layout:
         """With `rough`, dense columns are held in single precision, which halves the memory a sweep reads."""
         columns, m = self.columns, len(index)
         nothing = np.zeros(m + 1, dtype=np.int64), np.empty(0, dtype=np.uint32), np.empty(0)
+        # Once a Gram matrix leaves the cache, single-precision columns cost little more to read than it does.
+        large = rough and m > max(1000, columns.n / 3)
         swept = columns.gram is None and m > min(_ALWAYS_GRAM, columns.n)
         stored = swept and columns.design.sparse_columns() and columns.design.take(index).sparse_columns()
-        if swept and not stored and columns.n < m:
+        if swept and not stored and (columns.n < m or large):
             fresh, rows = (
                 self._rows.hold(index, scale, np.float32 if rough else np.float64),
                 self._rows.values,

@@ -23,6 +23,7 @@ from causalshrink.solvers.gram_kernel import (
     new_state,
     solve_levels,
 )
+from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.rows import RowSweeps
 from causalshrink.solvers.sweeps import MAX_GRAM_SUPPORT, Sweeps
@@ -76,7 +77,7 @@ class WorkingSet:
         while done < len(levels):
             checkpoint()
             problem = gram, self.regression.yty**0.5, levels[done:].copy(), self.tolerance
-            done += solve_levels(*problem, scratch, out[done:], self._factor, order, state)
+            done += solve_levels(*problem, scratch, out[done:], self._factor, order, state, STRIDES)
             if state[ROUNDS] > _MAX_ROUNDS:
                 raise not_converged(levels[done])
         self.support = index[order[: state[SIZE]]]
@@ -154,7 +155,7 @@ class SharedGram:
         for k, tolerance in enumerate(tolerances.tolist()):
             scratch[XTY], scratch[BETA] = xty[k], starts[k]
             problem = self._gram, self._y_norm, levels[k : k + 1], tolerance, scratch, out[k : k + 1]
-            while not solve_levels(*problem, *self._carried):
+            while not solve_levels(*problem, *self._carried, STRIDES):
                 checkpoint()
                 if self._carried[2][ROUNDS] > _MAX_ROUNDS:
                     raise not_converged(levels[k])

@@ -109,6 +109,7 @@ def settle(
     storage: Storage,
     obs: Any,
     cols: Floats,
+    strides: Ints,
     level: float,
     tolerance: float,
     patience: int,
@@ -132,7 +133,11 @@ def settle(
         if (sweeps == 1 and measure) or sweeps % 12 == 0:
             _measure(storage, obs, cols, mass)
         settled, constant, onward, earlier, moved = True, score / mass, 0.0, moved, 0.0
-        for j in range(len(dense)):
+        # A lasso keeps few of the columns that share a factor, so it is in less need of a new order.
+        turn = sweeps % len(strides) if ridge or sweeps > 16 else 0
+        j, stride = len(dense) - 1, strides[turn] % max(len(dense), 1)
+        for _ in range(len(dense)):
+            j += stride - len(dense) * (j + stride >= len(dense))
             beta, l1, l2 = point[j], level * cols[L1, j], level * cols[L2, j]
             product = np.float32(0)
             for i in range(dense.shape[1]):

@@ -9,6 +9,7 @@ from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
+from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.screening import carried
 
 _FEWEST_SWEEPS = 10
@@ -57,7 +58,7 @@ class LogitSweeps:
             checkpoint()
             measured = level if level < 0.8 * measured else measured
             task = level, tolerance, credit, level == measured, carried(guesses, points, done, 1)
-            credit -= logit_kernel.settle(self._storage, self._obs, self._cols, *task)
+            credit -= logit_kernel.settle(self._storage, self._obs, self._cols, STRIDES, *task)
             if credit < 0:
                 break
             done, credit = done + 1, min(credit, 2 * self._patience) + self._patience

@@ -63,11 +63,13 @@ def _update(
 
 @_inner
 def _sweep(
-    rows: Any, residual: Any, cols: Floats, near: Ints, level: float, least: float, u: Floats
+    rows: Any, residual: Any, cols: Floats, near: Ints, level: float, least: float, u: Floats, stride: int
 ) -> float:
     """Update the columns whose violation exceeds `least`. Returns the worst met."""
     task, worst, gap = (cols, near, level, least, u), 0.0, (len(near) + 3) // 4
-    for k in range(gap):
+    k, stride = gap - 1, stride % max(gap, 1)
+    for _ in range(gap):
+        k += stride - gap * (k + stride >= gap)
         # The columns' overlaps correct each gradient for the steps taken since it was read.
         a, b, c, d = _four(rows, near, k, gap)
         on_a = on_b = on_c = on_d = ab = ac = ad = bc = bd = cd = np.float32(0)
@@ -154,6 +156,7 @@ def settle(
     cols: Floats,
     order: Ints,
     exact: Floats,
+    strides: Ints,
     level: float,
     tolerance: float,
     patience: int,
@@ -168,7 +171,9 @@ def settle(
     streak, objective = 0, -np.inf
     for sweeps in range(1, patience + 1):
         near, far = order[:count], order[count:]
-        worst = _sweep(rows, residual, cols, near, level, _SETTLED * tolerance, u)
+        worst = _sweep(
+            rows, residual, cols, near, level, _SETTLED * tolerance, u, strides[sweeps % len(strides)]
+        )
         if tolerance < worst <= _CLOSE * tolerance:
             worst = _check(rows, residual, cols, near, level, tolerance, u)
         if worst <= tolerance:

@@ -10,6 +10,7 @@ from causalshrink.arrays import Floats, Ints, Mask, padded_zeros
 from causalshrink.design.local import LocalDesign
 from causalshrink.runtime import check_size, checkpoint, kernel
 from causalshrink.solvers import row_kernel
+from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.regression import Columns, Regression
 from causalshrink.solvers.screening import carried
 
@@ -119,7 +120,7 @@ class RowSweeps:
             checkpoint()
             self._credit = min(self._credit, 4 * patience) + patience
             task = level, tolerance, self._credit, carried(guesses, solved, k, 1)
-            self._credit -= row_kernel.settle(self._rows.values, obs, cols, *scratch, *task)
+            self._credit -= row_kernel.settle(self._rows.values, obs, cols, *scratch, STRIDES, *task)
             if self._credit < 0:
                 return solved[:k] * (y_norm / norms)
         return solved * (y_norm / norms)

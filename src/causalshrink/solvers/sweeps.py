@@ -7,13 +7,16 @@ import numpy as np
 from causalshrink.arrays import Floats, Matrix
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers.gram_kernel import ROUNDING
+from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.regression import Regression
-from causalshrink.solvers.sparse_kernel import SWEEPS, extend, settle
+from causalshrink.solvers.sparse_kernel import extend, settle
 
 MAX_GRAM_SUPPORT = 6000
 """Past this many columns a Gram block is no way out of slow convergence, so sweeping goes on."""
 
 _PATIENCE, _MAX_SWEEPS = 80, 100_000
+# In entries swept: the fixed cost of a column, and a call that Ctrl-C can wait for.
+_COLUMN_COST, _WORK_PER_CALL = 15, 3e8
 
 
 class Sweeps:
@@ -41,6 +44,8 @@ class Sweeps:
         noise = 50 * ROUNDING * regression.yty**0.5 * norms
         self._cols = np.array([l1 / 2, l2, noise, norms, xty, np.abs(xty)])
         self._anchor, self._travelled = self._point(np.zeros(columns.p)), 0.0
+        self._scratch = np.zeros(len(self._anchor)), np.empty(columns.p, np.uint64)
+        self._column_cost = values.nnz / columns.p + _COLUMN_COST
 
     def _point(self, beta: Floats) -> Floats:
         residual, shift = self._regression.y - (self._values @ beta if beta.any() else 0), self._right @ beta
@@ -60,12 +65,19 @@ class Sweeps:
 
     def _descend(self, point: Floats, level: float, near: float) -> bool:
         """Solve one level, mostly on the columns that matter at the level `near`, unless that is too slow."""
-        fixed = self._storage, self._cols, self._left_gram, self._anchor
-        for swept in range(SWEEPS, _MAX_SWEEPS, SWEEPS):
+        fixed, p = (
+            (self._storage, self._cols, self._left_gram, self._anchor, *self._scratch, STRIDES),
+            len(self._right.T),
+        )
+        sweeps = int(np.clip(_WORK_PER_CALL / (self._column_cost * p), 16, 4 * _PATIENCE))
+        for swept in range(sweeps, _MAX_SWEEPS, sweeps):
             checkpoint()
-            done, self._travelled = settle(*fixed, self._travelled, point, level, self._tolerance, near)
-            if done or (
-                swept >= _PATIENCE and np.count_nonzero(point[: len(self._right.T)]) <= MAX_GRAM_SUPPORT
-            ):
-                return done
+            done, self._travelled = settle(
+                *fixed, self._travelled, point, level, self._tolerance, near, sweeps
+            )
+            if done:
+                return True
+            active = int(np.count_nonzero(point[:p]))
+            if active <= MAX_GRAM_SUPPORT and swept >= max(_PATIENCE, 10 * active / self._column_cost):
+                return False
         return False

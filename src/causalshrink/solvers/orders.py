@@ -1,0 +1,13 @@
+"""The orders in which sweeps visit their columns.
+
+Columns that share a common factor are the worst case for any one order, and changing it cures that
+(Lee and Wright 2019). Sweep t steps through m columns by `STRIDES[t % len(STRIDES)] % m`, which meets
+each of them once, since the strides are primes above any m.
+"""
+
+import numpy as np
+
+_PRIMES = [2654435761, 2246822519, 3266489917, 4294967291, 2147483647, 3367900313, 2971215073, 4093082899]
+
+# Memory is quickest in order, and momentum needs a few sweeps that are alike.
+STRIDES = np.array([1] * 6 + [prime for prime in _PRIMES for _ in range(4)])
