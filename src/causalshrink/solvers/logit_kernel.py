@@ -14,21 +14,24 @@ from numba.extending import register_jitable
 from causalshrink.arrays import Floats, Ints
 from causalshrink.runtime import kernel
 
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
 _inner = register_jitable(**_OPTIONS)
 # Reassociation would turn sparse sums into vector gathers, which are slower than plain loads.
-_in_order = register_jitable(fastmath=False)
+_in_order = register_jitable(fastmath=False, forceinline=True, _nrt=False)
 
 Storage = tuple[Any, Ints, Any, Any]
 """The dense array, and the pointers, rows and values of the sparse matrix."""
 
 # The rows of `obs`, which has a column an observation, and of `cols`. The caller fills the first two.
+# LAST is where the last sweep left a coefficient, and SPARE how far its gradient was from its bound.
 ROOT, SIGN, ODDS, RESIDUAL, BEFORE, VARIANCE, LAST_ODDS, OBS_ROWS = range(8)
-L1, L2, MEAN, CURVATURE, COLS_ROWS = range(5)
+L1, L2, MEAN, CURVATURE, LAST, SPARE, COLS_ROWS = range(7)
 
 # Correlated columns settle sooner if a plain step goes a little too far, and one with momentum stops short.
-_PLAIN_STEP, _PUSHED_STEP = 1.15, 0.65
-_MAX_MOMENTUM = 0.9
+_PLAIN_STEP, _PUSHED_STEP = 1.15, 0.62
+_MAX_MOMENTUM, _IDLE = 0.95, 10
+# Most sweeps skip a column that is out, if its gradient fell short of its bound by this share.
+_FAR = 0.03
 # The rounding error of a slope, for a column of unit length.
 _NOISE = 3e-6
 
@@ -124,28 +127,28 @@ def settle(
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
     _start(storage, obs, point)
-    floor, ridge, streak, moved, last = 0.0, False, 0, 0.0, np.zeros(len(point))
+    floor, streak, least, last = 0.0, 0, 0.0, cols[LAST]
+    last_constant, everything, idle = 0.0, True, 0
     for j in range(len(dense)):
         floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
-        ridge |= cols[L2, j] > 0
     for sweeps in range(1, patience + 1):
         score, mass = _linearise(obs)
         if (sweeps == 1 and measure) or sweeps % 12 == 0:
             _measure(storage, obs, cols, mass)
-        settled, constant, onward, earlier, moved = True, score / mass, 0.0, moved, 0.0
-        # A lasso keeps few of the columns that share a factor, so it is in less need of a new order.
-        turn = sweeps % len(strides) if ridge or sweeps > 16 else 0
-        j, stride = len(dense) - 1, strides[turn] % max(len(dense), 1)
+        settled, constant, onward, moved = True, score / mass, 0.0, 0.0
+        j, stride = len(dense) - 1, strides[sweeps % len(strides)] % max(len(dense), 1)
         for _ in range(len(dense)):
             j += stride - len(dense) * (j + stride >= len(dense))
             beta, l1, l2 = point[j], level * cols[L1, j], level * cols[L2, j]
+            if not (everything or beta or cols[SPARE, j] < _FAR * l1):
+                continue
             product = np.float32(0)
             for i in range(dense.shape[1]):
                 product += dense[j, i] * residual[i]
             slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
             violation = abs(slope - l2 * beta - copysign(l1, beta)) if beta else abs(slope) - l1
             slack = tolerance * (l1 + l2 * abs(beta) if l1 else floor) + _NOISE
-            settled &= violation <= slack
+            settled, cols[SPARE, j] = settled & (violation <= slack), -violation
             if violation <= 0.6 * slack:
                 continue
             curvature = cols[CURVATURE, j] / (_PUSHED_STEP if sweeps > 2 else _PLAIN_STEP)
@@ -163,14 +166,18 @@ def settle(
         # Only the constant can have taken a long step, and the quadratic model is no guide to one.
         if settled and abs(constant) < 0.01:
             return sweeps
+        everything = sweeps % 8 == 2
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
-        # Nesterov's momentum lasts while the sweeps agree with it. A ridge term lets many collinear
-        # columns in, among which it can feed an oscillation.
-        streak = streak + 1 if onward > 0 and sweeps > 1 and not (ridge and moved > earlier) else 0
+        # Nesterov's momentum lasts while the sweeps agree with it. If they stop shrinking, it is feeding an
+        # oscillation.
+        idle = 0 if moved < 0.95 * least else idle + 1
+        streak = streak + 1 if onward > 0 and sweeps > 1 and idle < _IDLE else 0
+        least, idle = (moved, 0) if idle == 0 or streak == 0 else (least, idle)
         momentum, last_odds = np.float32(min(streak / (streak + 2), _MAX_MOMENTUM)), obs[LAST_ODDS]
-        for j in range(len(point)):
+        for j in range(len(last)):
             point[j], last[j] = point[j] + momentum * (point[j] - last[j]), point[j]
+        point[-1], last_constant = point[-1] + momentum * (point[-1] - last_constant), point[-1]
         for i in range(len(odds)):
             odds[i], last_odds[i] = odds[i] + momentum * (odds[i] - last_odds[i]), odds[i]
     return patience + 1

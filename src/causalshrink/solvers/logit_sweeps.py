@@ -43,7 +43,7 @@ class LogitSweeps:
             np.divide(design.to_dense().T, norms[:, None], out=dense[:, :n])
             entries = np.zeros(m + 1), np.empty(0), np.empty(0)
         self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
-        self._norms, self._cols = norms, np.empty((logit_kernel.COLS_ROWS, m))
+        self._norms, self._cols = norms, np.zeros((logit_kernel.COLS_ROWS, m))
         self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
         # The padding is rows of no weight to speak of.
         self._obs = padded_zeros(logit_kernel.OBS_ROWS, n, np.float32)

@@ -29,6 +29,7 @@ L1, L2, NOISE, NORM, SLOPE, CEILING = range(6)
 _EARLY = 0.35
 # After the plain sweeps, a column that is out is swept only within this share of what lets it in.
 _PLAIN_SWEEPS, _NEAR = 2, 0.98
+_IDLE = 20
 
 
 @_inner
@@ -173,7 +174,7 @@ def settle(
     long as a point and as b.
     """
     p, worst, streak, checking = cols.shape[1], np.inf, 0, sweeps < 0
-    count = _likely(cols, point, near, order)
+    count, least, idle = _likely(cols, point, near, order), np.inf, 0
     for done in range(sweeps):
         if checking:
             travelled += _move_anchor(anchor, point, p, left_gram)
@@ -191,8 +192,9 @@ def settle(
         # At the present rate, would another sweep of the likely columns find anything?
         checking = worst * worst <= max(earlier if done else 0.0, 1.0)
         if done >= _PLAIN_SWEEPS and not checking and done + 1 < sweeps:
-            # Nesterov's momentum lasts while the sweeps agree with it.
-            streak = streak if onward > 0 else 0
+            # Nesterov's momentum lasts while the sweeps agree with it, and violations keep shrinking.
+            least, idle = (worst, 0) if worst < 0.95 * least or streak == 0 else (least, idle + 1)
+            streak = streak if onward > 0 and idle < _IDLE else 0
             _push(point, last, order[:count], p, streak / (streak + 1))
             streak += 1
     return False, travelled
