@@ -19,6 +19,24 @@ def dense(n, p, correlation=0.5):
     return x, response(x)
 
 
+def factors(n, p, count):
+    """Columns that share a few common factors, which explain half or more of their variance."""
+    rng = np.random.default_rng(5)
+    loadings = rng.standard_normal((count, p)) if count > 1 else np.ones((1, p))
+    x = rng.standard_normal((n, count)) @ loadings + rng.standard_normal((n, p))
+    return x, response(x)
+
+
+def words(n, p):
+    """A CSR matrix of counts, with Zipf's law for the columns and log-normal row totals of about 55."""
+    rng, odds = np.random.default_rng(1), 1 / np.arange(20, 2 * p + 20)
+    rows = np.repeat(np.arange(n, dtype=np.int32), rng.lognormal(3.7, 0.8, n).astype(int))
+    columns = rng.choice(2 * p, len(rows), p=odds / odds.sum()).astype(np.int32)
+    x = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(n, 2 * p))
+    x = x[:, np.flatnonzero(x.sum(axis=0))[:p]]
+    return x, response(x)
+
+
 def ones(n, p, per_row=30):
     """A CSR matrix with `per_row` ones in each row."""
     rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 import causalshrink as cs
 from benchmarks.speed import designs, external
-from benchmarks.speed.lasso import CLOSE, SHORT, SMALL, SPARSE, TALL, WIDE, standardised
+from benchmarks.speed.lasso import CLOSE, OTHERS, SHORT, SMALL, SPARSE, TALL, WIDE, standardised
 from benchmarks.speed.race import Field, Race
 
 
@@ -129,7 +129,7 @@ FOLDED = {"500 × 100": SMALL, "200 × 2,000": SHORT}
 DENSE = FOLDED | {"20,000 × 800": TALL, "500 × 20,000": WIDE}
 SHAPES = DENSE | {"sparse 50,000 × 5,000": SPARSE}
 
-GROUPED = SHAPES | {"200 × 2,000, correlation 0.95": CLOSE}
+GROUPED = SHAPES | {"200 × 2,000, correlation 0.95": CLOSE} | OTHERS
 
 RACES = [
     Race(f"{work}, {name}", partial(field, make), 1, patience=25)
@@ -138,7 +138,7 @@ RACES = [
         ("Groups of 50", partial(group_field, l1_ratio=0.0, size=50), {"200 × 2,000": SHORT}),
         ("Groups of 10", partial(group_field, l1_ratio=0.0, size=10), {"60 × 5,000": FLAT}),
         ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
-        ("Binomial path", binomial_field, SHAPES),
+        ("Binomial path", binomial_field, SHAPES | OTHERS),
         ("10-fold logit lasso", binomial_folds_field, FOLDED),
     ]
     for name, make in shapes.items()

@@ -41,27 +41,29 @@ def standardised(x):
     return np.divide(x - x.mean(axis=0), sd, order="F"), sd
 
 
+def centring(scaled):
+    """The arguments with which scikit-learn and celer centre a sparse matrix."""
+    if not sparse.issparse(scaled):
+        return {}
+    return {"X_offset": np.asarray(scaled.mean(axis=0)).ravel(), "X_scale": np.ones(scaled.shape[1])}
+
+
 def path_field(make, peers):
     x, y = make()
     levels = penalties(x, y)
     alphas, centred = levels / (2 * len(y)), y - y.mean()
     scaled, sd = standardised(x)
-    centring = (
-        {"X_offset": np.asarray(scaled.mean(axis=0)).ravel(), "X_scale": np.ones(len(sd))}
-        if sparse.issparse(x)
-        else {}
-    )
 
     # These three get data that are scaled already, which spares them work that our time includes.
     def scikit_learn():
         from sklearn.linear_model import lasso_path
 
-        return lasso_path(scaled, centred, alphas=alphas, **centring)[1].T / sd
+        return lasso_path(scaled, centred, alphas=alphas, **centring(scaled))[1].T / sd
 
     def celer():
         from celer import celer_path
 
-        return celer_path(scaled, centred, "lasso", alphas=alphas, **centring)[1].T / sd
+        return celer_path(scaled, centred, "lasso", alphas=alphas, **centring(scaled))[1].T / sd
 
     def skglm():
         from skglm import Lasso
@@ -90,7 +92,8 @@ def elastic_net_field(make):
     def scikit_learn():
         from sklearn.linear_model import enet_path
 
-        return enet_path(scaled, y - y.mean(), l1_ratio=1 / 3, alphas=3 * levels / (4 * len(y)))[1].T / sd
+        alphas = 3 * levels / (4 * len(y))
+        return enet_path(scaled, y - y.mean(), l1_ratio=1 / 3, alphas=alphas, **centring(scaled))[1].T / sd
 
     entrants = {
         "ours": lambda: cs.elastic_net_path(x, y, levels).coefs,
@@ -135,7 +138,12 @@ def cross_validation_field(make, peers):
 SMALL, TALL, WIDE = (partial(designs.dense, *shape) for shape in ((500, 100), (20_000, 800), (500, 20_000)))
 SHORT, SQUARE = partial(designs.dense, 200, 2_000), partial(designs.dense, 5_000, 6_000)
 CLOSE = partial(designs.dense, 200, 2_000, 0.95)
-SPARSE = partial(designs.ones, 50_000, 5_000)
+SPARSE, SPARSE_WIDE = partial(designs.ones, 50_000, 5_000), partial(designs.ones, 2_000, 10_000)
+OTHERS = {
+    "1,000 × 1,000, one factor": partial(designs.factors, 1_000, 1_000, 1),
+    "500 × 2,000, ten factors": partial(designs.factors, 500, 2_000, 10),
+    "words, 3,000 × 15,000": partial(designs.words, 3_000, 15_000),
+}
 EVERYONE = ["glmnet", "adelie", "scikit-learn", "celer", "skglm"]
 TWO = ["glmnet", "scikit-learn"]
 
@@ -147,10 +155,19 @@ RACES = [
     Race("Lasso path, 200 × 2,000", partial(path_field, SHORT, ["glmnet", "adelie"]), 1),
     Race("Lasso path, 5,000 × 6,000", partial(path_field, SQUARE, ["glmnet", "adelie"]), 1),
     Race("Lasso path, 200 × 2,000, correlation 0.95", partial(path_field, CLOSE, ["glmnet", "adelie"]), 1),
+    Race("Lasso path, sparse 2,000 × 10,000", partial(path_field, SPARSE_WIDE, ["glmnet"]), 1),
+    *(
+        Race(f"Lasso path, {name}", partial(path_field, make, ["glmnet", "adelie"]), 1)
+        for name, make in OTHERS.items()
+    ),
     Race("Elastic net path, 500 × 100", partial(elastic_net_field, SMALL), 1),
     Race("Elastic net path, 200 × 2,000", partial(elastic_net_field, SHORT), 1),
     Race("Elastic net path, 200 × 2,000, correlation 0.95", partial(elastic_net_field, CLOSE), 1),
     Race("Elastic net path, 500 × 20,000", partial(elastic_net_field, WIDE), 1),
+    *(
+        Race(f"Elastic net path, {name}", partial(elastic_net_field, make), 1, patience=5)
+        for name, make in OTHERS.items()
+    ),
     Race("10-fold lasso, 500 × 100", partial(cross_validation_field, SMALL, TWO), 5),
     Race("10-fold lasso, 20,000 × 800", partial(cross_validation_field, TALL, TWO), 10),
     Race("10-fold lasso, 500 × 20,000", partial(cross_validation_field, WIDE, TWO), 4, patience=25),

@@ -1,0 +1,102 @@
+"""Sweeps on designs that are hard for them. Work is counted, not timed."""
+
+import numpy as np
+import pytest
+from scipy import sparse, special
+
+import causalshrink as cs
+from causalshrink.solvers import lasso, logit, logit_kernel, row_kernel
+from causalshrink.solvers.orders import STRIDES
+
+
+def with_response(x, rng):
+    signal = x[:, rng.choice(x.shape[1], 30, replace=False)] @ rng.choice([-1.0, 1.0], 30)
+    return x, signal + signal.std() * rng.normal(size=len(signal))
+
+
+def common_factor(n, p):
+    rng = np.random.default_rng(0)
+    return with_response(rng.normal(size=(n, p)) + rng.normal(size=(n, 1)), rng)
+
+
+def word_counts(n, p, seed):
+    """Rows of very unequal lengths. The rarest columns are often copies of one another."""
+    rng = np.random.default_rng(seed)
+    rows, odds = np.repeat(np.arange(n), rng.lognormal(3, 0.8, n).astype(int)), 1 / np.arange(20, p + 20)
+    x = sparse.csc_array((np.ones(len(rows)), (rows, rng.choice(p, len(rows), p=odds / odds.sum()))), (n, p))
+    return with_response(x[:, np.flatnonzero(x.sum(axis=0))], rng)
+
+
+def pulls(x, residuals, path):
+    """The gradients as shares of the penalty, and the coefficients, both for columns of unit variance."""
+    sd = (x.toarray() if sparse.issparse(x) else x).std(axis=0)
+    return 2 * (x.T @ residuals).T / sd / path.penalties[:, None], path.coefs * sd
+
+
+def violation(pull, scaled, l1_ratio=1.0):
+    pull = (pull - 2 * (1 - l1_ratio) * scaled) / l1_ratio
+    return np.where(scaled != 0, np.abs(pull - np.sign(scaled)), np.abs(pull) - 1).max()
+
+
+def linear_pulls(x, y, path):
+    return pulls(x, y[:, None] - x @ path.coefs.T - path.intercepts, path)
+
+
+def refuse(*arguments):
+    raise AssertionError("The sweeps gave up.")
+
+
+def test_no_stride_can_share_a_factor_with_a_number_of_columns():
+    strides = np.unique(STRIDES[STRIDES > 1])
+    assert 2**31 - 1 <= strides.min() < strides.max() < 2**32
+    assert np.all(strides[:, None] % np.arange(2, 2**16))
+
+
+def test_changing_the_order_halves_the_sweeps_on_a_common_factor(monkeypatch):
+    x, y = common_factor(100, 3000)
+    counts, settle = [], row_kernel.settle
+    monkeypatch.setattr(row_kernel, "settle", lambda *task: counts.append(settle(*task)) or counts[-1])
+    assert violation(*linear_pulls(x, y, cs.elastic_net_path(x, y)), 0.5) < 1e-3
+    changing = np.mean(counts)
+    counts.clear()
+    monkeypatch.setattr("causalshrink.solvers.rows.STRIDES", np.ones_like(STRIDES))
+    cs.elastic_net_path(x, y)
+    assert changing < np.mean(counts) / 2
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 600), (400, 300), (1500, 2000)])
+def test_group_paths_on_a_common_factor(n, p):
+    x, y = common_factor(n, p)
+    path = cs.group_lasso_path(x, y, groups=np.arange(p) // 4)
+    pull, scaled = (each.reshape(100, -1, 4) for each in linear_pulls(x, y, path))
+    lengths = np.linalg.norm(scaled, axis=2, keepdims=True)
+    gaps = np.linalg.norm(pull / 2 - scaled / np.maximum(lengths, 1e-300), axis=2) - (lengths[..., 0] == 0)
+    assert gaps.max() < 1e-3 and np.count_nonzero(scaled[-1]) > 0.6 * min(n, p)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.05])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_wide_sparse_paths_need_no_gram_matrix(seed, l1_ratio, monkeypatch):
+    x, y = word_counts(600, 5000, seed)
+    monkeypatch.setattr(lasso.WorkingSet, "solve", refuse)
+    path = cs.elastic_net_path(x, y, l1_ratio=l1_ratio)
+    assert violation(*linear_pulls(x, y, path), l1_ratio) < 1e-3
+    assert np.count_nonzero(path.coefs[-1]) > 450
+
+
+def test_sparse_sweeps_that_are_cut_into_short_calls(monkeypatch):
+    x, y = word_counts(300, 2000, 0)
+    monkeypatch.setattr("causalshrink.solvers.sweeps._WORK_PER_CALL", 0)
+    assert violation(*linear_pulls(x, y, cs.elastic_net_path(x, y)), 0.5) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_logit_momentum_does_not_oscillate_on_word_counts(seed, monkeypatch):
+    x, response = word_counts(2500, 1500, seed)
+    y, counts, settle = (response > np.median(response)) * 1.0, [], logit_kernel.settle
+    monkeypatch.setattr(logit_kernel, "settle", lambda *task: counts.append(settle(*task)) or counts[-1])
+    monkeypatch.setattr(logit.Logit, "_step", refuse)
+    path = cs.logistic_path(x, y)
+    residuals = y[:, None] - special.expit(x @ path.coefs.T + path.intercepts)
+    assert violation(*pulls(x, residuals, path)) < 1e-3
+    assert max(counts) < 200
