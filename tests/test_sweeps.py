@@ -91,7 +91,7 @@ def test_sparse_sweeps_that_are_cut_into_short_calls(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_logit_momentum_does_not_oscillate_on_word_counts(seed, monkeypatch):
+def test_logits_on_word_counts_need_no_newton_step(seed, monkeypatch):
     x, response = word_counts(2500, 1500, seed)
     y, counts, settle = (response > np.median(response)) * 1.0, [], logit_kernel.settle
     monkeypatch.setattr(logit_kernel, "settle", lambda *task: counts.append(settle(*task)) or counts[-1])

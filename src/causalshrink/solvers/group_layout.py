@@ -34,7 +34,7 @@ class Swept:
 
 
 class Layout:
-    """A Gram matrix for few columns; else sparse columns, or dense ones if they outnumber the rows."""
+    """A Gram matrix for few columns; else sparse columns, or dense ones if they are many for their length."""
 
     def __init__(self, regression: Regression) -> None:
         self.regression, self.columns = regression, regression.columns

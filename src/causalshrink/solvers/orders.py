@@ -1,8 +1,8 @@
 """The orders in which sweeps visit their columns.
 
-Columns that share a common factor are the worst case for any one order, and changing it cures that
-(Lee and Wright 2019). Sweep t steps through m columns by `STRIDES[t % len(STRIDES)] % m`, which meets
-each of them once, since the strides are primes above any m.
+Columns that share a common factor are the worst case for any one order, and changing it cures that.
+Sweep t steps through m columns by `STRIDES[t % len(STRIDES)] % m`, which meets each of them once,
+since a stride is one or a prime above any m. Kernels take the array as their argument `strides`.
 """
 
 import numpy as np

@@ -29,6 +29,7 @@ L1, L2, NOISE, NORM, SLOPE, CEILING = range(6)
 _EARLY = 0.35
 # After the plain sweeps, a column that is out is swept only within this share of what lets it in.
 _PLAIN_SWEEPS, _NEAR = 2, 0.98
+# Momentum starts afresh after this many sweeps without progress.
 _IDLE = 20
 
 
@@ -173,7 +174,7 @@ def settle(
     The first sweeps take the columns that matter at the level `near`. `last` and `order` are scratch, as
     long as a point and as b.
     """
-    p, worst, streak, checking = cols.shape[1], np.inf, 0, sweeps < 0
+    p, worst, streak, checking = cols.shape[1], np.inf, 0, False
     count, least, idle = _likely(cols, point, near, order), np.inf, 0
     for done in range(sweeps):
         if checking:

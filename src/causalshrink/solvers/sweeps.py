@@ -65,18 +65,15 @@ class Sweeps:
 
     def _descend(self, point: Floats, level: float, near: float) -> bool:
         """Solve one level, mostly on the columns that matter at the level `near`, unless that is too slow."""
-        fixed, p = (
-            (self._storage, self._cols, self._left_gram, self._anchor, *self._scratch, STRIDES),
-            len(self._right.T),
-        )
+        fixed = self._storage, self._cols, self._left_gram, self._anchor, *self._scratch, STRIDES
+        task, p = (point, level, self._tolerance, near), self._cols.shape[1]
         sweeps = int(np.clip(_WORK_PER_CALL / (self._column_cost * p), 16, 4 * _PATIENCE))
         for swept in range(sweeps, _MAX_SWEEPS, sweeps):
             checkpoint()
-            done, self._travelled = settle(
-                *fixed, self._travelled, point, level, self._tolerance, near, sweeps
-            )
+            done, self._travelled = settle(*fixed, self._travelled, *task, sweeps)
             if done:
                 return True
+            # A level costs the Gram solver about ten entries for each pair of columns.
             active = int(np.count_nonzero(point[:p]))
             if active <= MAX_GRAM_SUPPORT and swept >= max(_PATIENCE, 10 * active / self._column_cost):
                 return False
