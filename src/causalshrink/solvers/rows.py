@@ -97,7 +97,7 @@ class RowSweeps:
 
     def welcomes_spares(self, m: int) -> bool:
         """Whether a lasso on this many columns will be swept. A missed one then costs more than spares."""
-        return not self._l2.any() and self._patience(m) > 0
+        return bool(self._l1.all()) and not self._l2.any() and self._patience(m) > 0
 
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerance: float) -> Floats:
         """The solutions at the first few levels; at none if the Gram solver is the better one."""
