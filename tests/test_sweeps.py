@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse, special
 
 import causalshrink as cs
+from causalshrink.design.sparse import SparseDesign
 from causalshrink.solvers import lasso, logit, logit_kernel, row_kernel
 from causalshrink.solvers.orders import STRIDES
 
@@ -100,3 +101,32 @@ def test_logits_on_word_counts_need_no_newton_step(seed, monkeypatch):
     residuals = y[:, None] - special.expit(x @ path.coefs.T + path.intercepts)
     assert violation(*pulls(x, residuals, path)) < 1e-3
     assert max(counts) < 200
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("model", [cs.LogisticLasso, cs.LogisticRidge])
+def test_sparse_folds_are_swept_and_agree_with_dense_ones(model, weighted, monkeypatch):
+    x, response = word_counts(600, 400, 0)
+    y, weights = response > np.median(response), np.linspace(1, 3, 600) if weighted else None
+    expected, rows, settle = model().fit(x.toarray(), y, sample_weight=weights), set(), logit_kernel.settle
+
+    def watched(storage, *task):
+        rows.update(storage[2].max(initial=0)[None].tolist())
+        return settle(storage, *task)
+
+    monkeypatch.setattr(logit_kernel, "settle", watched)
+    fit = model().fit(x, y, sample_weight=weights)
+    assert 539 in rows  # The last row of a training set.
+    assert fit.curve_.values == pytest.approx(expected.curve_.values, rel=2e-3)
+    assert fit.penalty_ == pytest.approx(expected.penalty_)
+    assert fit.coef_ == pytest.approx(expected.coef_, abs=1e-7)
+
+
+def test_centring_again_adds_no_direction_unless_it_differs():
+    x, rng = word_counts(50, 80, 0)[0], np.random.default_rng(0)
+    root, (first, second) = rng.uniform(1, 2, (50, 1)), rng.normal(size=(2, 1, x.shape[1]))
+    centred, nearly = SparseDesign(x, root / 7, first), root + 1e-9 * np.eye(50, 1, -3)
+    for left, rank in [(root, 1), (nearly, 2)]:
+        design = centred.minus(left, second)
+        assert design.left.shape[1] == rank
+        assert design.to_dense() == pytest.approx(x - root / 7 @ first - left @ second, abs=1e-13)

@@ -45,6 +45,16 @@ def _less(target: Matrix, first: Matrix, second: Matrix) -> Matrix:
     return target
 
 
+def _multiple(first: Floats, second: Floats) -> float:
+    """The number that turns the second matrix into the first, to rounding, or zero if there is none."""
+    if np.array_equal(first, second):
+        return 1.0
+    if first.shape != second.shape or not second[0, 0]:
+        return 0.0
+    ratio = float(first[0, 0] / second[0, 0])
+    return ratio * np.allclose(first, ratio * second, rtol=2e-15, atol=0)
+
+
 class LocalDesign(Design):
     """X = values − left @ right, where the second term holds what has been partialled out."""
 
@@ -198,6 +208,7 @@ class LocalDesign(Design):
             lefts = sparse.hstack([sparse.csr_array(part) for part in parts[:2]], format="csr")
             rights = sparse.vstack([sparse.csr_array(part) for part in parts[2:]], format="csr")
             return type(self)(self.values, lefts, rights)
-        if np.array_equal(self.left, left):
-            return type(self)(self.values, left, self.right + right)
+        # Centring again, as in a training set, then adds no second direction for solvers to carry.
+        if ratio := _multiple(self.left, left):
+            return type(self)(self.values, left, ratio * self.right + right)
         return type(self)(self.values, np.hstack(parts[:2]), np.vstack(parts[2:]))

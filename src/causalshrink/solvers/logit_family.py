@@ -89,7 +89,7 @@ class LogitFamily(Family):
             # Nothing pins down unpenalised columns that the others span, so they stay out.
             free[independent(columns, np.flatnonzero(free))[0]] = False
             weights.l1[free] = np.inf
-        if self.l1_ratio == 0 and np.all(weights.l2 > 0):
+        if self.l1_ratio == 0 and np.all(weights.l2 > 0) and not (tolerance and _better_sparse(columns)):
             if columns.n < min(columns.p, _MAX_ROTATED_ROWS):
                 return _wide_ridge(regression, weights.l2, levels, tolerance)
             if tolerance and _worth_rotating(columns, weights.l2):
@@ -143,6 +143,12 @@ def _deviances(design: Design, root: Floats, y: Floats, intercepts: Floats, coef
 
 def _one_class(regression: Regression) -> bool:
     return regression.yty <= 1e-20 * regression.columns.mass
+
+
+def _better_sparse(columns: Columns) -> bool:
+    """Whether sweeping a sparse design costs less than sweeping its dense principal components."""
+    stored = columns.design.sparse_columns()
+    return bool(stored and 8 * (stored[0].nnz + 15 * columns.p) < columns.n * min(columns.n, columns.p))
 
 
 def _wide_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from causalshrink.arrays import Floats, padded_zeros
+from causalshrink.arrays import Floats, Matrix, padded_zeros
 from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
@@ -15,15 +15,21 @@ from causalshrink.solvers.screening import carried
 _FEWEST_SWEEPS = 10
 
 
+def _thin_columns(design: Design) -> tuple[Matrix, Floats, Floats] | None:
+    """The design's sparse columns, unless they are so full that a dense copy is quicker to sweep."""
+    stored = design.sparse_columns()
+    return stored if stored and stored[0].nnz < 0.25 * design.shape[0] * design.shape[1] else None
+
+
 def _patience(design: Design) -> int:
     """About how many sweeps cost as much as Newton's method spends on one level."""
     n, m = design.shape
-    return 40 + m // 4 if design.sparse_columns() else int(7 + (1e6 + 30 * m * m) / (n * m + 5000))
+    return 40 + m // 4 if _thin_columns(design) else int(7 + (1e6 + 30 * m * m) / (n * m + 5000))
 
 
 def worth_sweeping(design: Design) -> bool:
     """Whether `LogitSweeps` can take the design, and is likely to beat Newton's method on it."""
-    if stored := design.sparse_columns():
+    if stored := _thin_columns(design):
         # The one direction that is taken out implicitly can only be the intercept's.
         return stored[1].shape[1] == 1
     return _patience(design) >= _FEWEST_SWEEPS
@@ -34,7 +40,7 @@ class LogitSweeps:
 
     def __init__(self, design: Design, norms: Floats, root: Floats, signs: Floats, weights: Weights) -> None:
         n, m = design.shape
-        if stored := design.sparse_columns():
+        if stored := _thin_columns(design):
             values, left, right = stored
             self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
             entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
