@@ -39,6 +39,15 @@ def violation(pull, scaled, l1_ratio=1.0):
     return np.where(scaled != 0, np.abs(pull - np.sign(scaled)), np.abs(pull) - 1).max()
 
 
+def group_violation(pull, scaled):
+    """For adjacent groups of four."""
+    pull, scaled = (each.reshape(len(each), -1, 4) for each in (pull, scaled))
+    lengths = np.linalg.norm(scaled, axis=2, keepdims=True)
+    return np.max(
+        np.linalg.norm(pull / 2 - scaled / np.maximum(lengths, 1e-300), axis=2) - (lengths[..., 0] == 0)
+    )
+
+
 def linear_pulls(x, y, path):
     return pulls(x, y[:, None] - x @ path.coefs.T - path.intercepts, path)
 
@@ -69,10 +78,8 @@ def test_changing_the_order_halves_the_sweeps_on_a_common_factor(monkeypatch):
 def test_group_paths_on_a_common_factor(n, p):
     x, y = common_factor(n, p)
     path = cs.group_lasso_path(x, y, groups=np.arange(p) // 4)
-    pull, scaled = (each.reshape(100, -1, 4) for each in linear_pulls(x, y, path))
-    lengths = np.linalg.norm(scaled, axis=2, keepdims=True)
-    gaps = np.linalg.norm(pull / 2 - scaled / np.maximum(lengths, 1e-300), axis=2) - (lengths[..., 0] == 0)
-    assert gaps.max() < 1e-3 and np.count_nonzero(scaled[-1]) > 0.6 * min(n, p)
+    assert group_violation(*linear_pulls(x, y, path)) < 1e-3
+    assert np.count_nonzero(path.coefs[-1]) > 0.6 * min(n, p)
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.05])
@@ -130,3 +137,13 @@ def test_centring_again_adds_no_direction_unless_it_differs():
         design = centred.minus(left, second)
         assert design.left.shape[1] == rank
         assert design.to_dense() == pytest.approx(x - root / 7 @ first - left @ second, abs=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_group_paths_keep_their_tolerance_when_a_free_column_explains_most(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(100, 1001)) + 10 * rng.normal(size=(100, 1))
+    y = x @ (rng.random(1001) < 0.3) + rng.normal(size=100)
+    groups, factors = (np.arange(1001) + 3) // 4, np.append(0, np.ones(1000))
+    path = cs.group_lasso_path(x, y, groups=groups, penalty_factor=factors)
+    assert group_violation(*(each[:, 1:] for each in linear_pulls(x, y, path))) < 1e-3

@@ -139,7 +139,11 @@ RACES = [
         ("Groups of 10", partial(group_field, l1_ratio=0.0, size=10), {"60 × 5,000": FLAT}),
         ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
         ("Binomial path", binomial_field, SHAPES | OTHERS),
-        ("10-fold logit lasso", binomial_folds_field, FOLDED),
+        (
+            "10-fold logit lasso",
+            binomial_folds_field,
+            FOLDED | {"words, 2,000 × 6,000": partial(designs.words, 2_000, 6_000)},
+        ),
     ]
     for name, make in shapes.items()
 ]

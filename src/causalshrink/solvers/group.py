@@ -124,7 +124,9 @@ class GroupProblem(screening.Problem):
         self._edges = np.searchsorted(self.groups[self._order], np.arange(len(sizes) + 1))
         self._set: _WorkingSet | None = None
         self.first_entry = self._entry(lasso.first_gradient(regression, self._free)[None])[0]
-        self._top = screening.largest_level(self)
+        # Rounding error follows the whole response, including what the free columns explain.
+        whole = self._entry(regression.xty[None])[0, ~self._free] if self._free.any() else []
+        self._top = float(np.max(whole, initial=screening.largest_level(self)))
         smooth = (self.l1 == 0) & (self.weights > 0)
         self.spectra = Spectra(np.bincount(self.groups[self.usable], minlength=len(smooth)) * smooth)
 
