@@ -92,6 +92,16 @@ def test_wide_sparse_paths_need_no_gram_matrix(seed, l1_ratio, monkeypatch):
     assert np.count_nonzero(path.coefs[-1]) > 450
 
 
+@pytest.mark.parametrize("shares", [[0.02], [0.9, 0.5, 0.03, 0.02], [0.9, 0.5]])
+def test_exact_sparse_paths_factorise_only_small_supports(shares, monkeypatch):
+    x, y = word_counts(1200, 3000, 0)
+    top, widths, solve = cs.lasso_path(x, y).penalties[0], [0], lasso.WorkingSet.solve
+    monkeypatch.setattr(lasso.WorkingSet, "solve", lambda *task: widths.append(len(task[1])) or solve(*task))
+    path = cs.lasso_path(x, y, top * np.array(shares))
+    assert violation(*linear_pulls(x, y, path)) < 1e-8
+    assert max(widths) < 500 and (np.count_nonzero(path.coefs[-1]) > 500) == (shares[-1] < 0.1)
+
+
 def test_sparse_sweeps_that_are_cut_into_short_calls(monkeypatch):
     x, y = word_counts(300, 2000, 0)
     monkeypatch.setattr("causalshrink.solvers.sweeps._WORK_PER_CALL", 0)

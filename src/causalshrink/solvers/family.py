@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -111,16 +112,18 @@ class ElasticNetFamily(Family):
             regression.columns.full_gram()
         weights = self.weights(regression.columns)
         tolerance = 0.0 if self.post or regression.columns.p <= _EXACT_COLUMNS else self.tolerance
-        coefs = lasso.solve_path(regression, weights, levels, tolerance=tolerance)
+        columns = regression.columns
+        unfactored = columns.gram is None and columns.p >= lasso.MAX_FACTORED_SUPPORT
+        if tolerance == 0 and unfactored and levels[0] > 0 and columns.design.sparse_columns():
+            coefs = _exact_sparse_path(regression, weights, levels)
+        else:
+            coefs = lasso.solve_path(regression, weights, levels, tolerance=tolerance)
         return refit_path(regression, coefs) if self.post else coefs
 
     def solve(self, regression: Regression, level: float) -> Floats:
         """The penalised coefficients, before any refit."""
         weights = self.weights(regression.columns)
-        top = lasso.largest_level(regression, weights)
-        # Coming down from the empty model keeps every working set small.
-        levels = top * 0.6 ** np.arange(1, 20)
-        levels = levels[levels > level]
+        levels = _levels_above(regression, weights, level)
         start = lasso.solve_path(regression, weights, levels, tolerance=0.01)[-1] if len(levels) else None
         return lasso.solve(regression, weights, level, start)
 
@@ -133,6 +136,25 @@ class ElasticNetFamily(Family):
             gram = columns.gram_block(used) / np.outer(norms, norms)
             df[k] = np.trace(np.linalg.solve(gram + np.diag(levels[k] * l2[used] / norms**2 + 1e-13), gram))
         return df
+
+
+def _levels_above(regression: Regression, weights: lasso.Weights, level: float) -> Floats:
+    """Coming down to a level from the empty model keeps every working set small."""
+    levels = lasso.largest_level(regression, weights) * 0.6 ** np.arange(1, 20)
+    return levels[levels > level]
+
+
+def _exact_sparse_path(regression: Regression, weights: lasso.Weights, levels: Floats) -> Floats:
+    """An exact fit is swept only from a start too large to factorise, so a rough path looks for one."""
+    exact = partial(lasso.solve_path, regression, weights, tolerance=0.0)
+    above = _levels_above(regression, weights, levels[0])
+    rough = lasso.solve_path(regression, weights, np.append(above, levels[levels > 0]), tolerance=0.01)[
+        len(above) :
+    ]
+    large = np.flatnonzero(np.count_nonzero(rough, axis=1) >= lasso.MAX_FACTORED_SUPPORT)
+    if not len(large):
+        return exact(levels)
+    return np.vstack([exact(levels[: large[0]]), exact(levels[large[0] :], start=rough[large[0]])])
 
 
 def gaussian_deviance(regression: Regression, coefs: Floats) -> Floats:
