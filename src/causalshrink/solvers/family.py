@@ -108,11 +108,11 @@ class ElasticNetFamily(Family):
         return levels[-1] * np.geomspace(1, 0.1, GRID_SIZE // 4 + 1)[1:]
 
     def path(self, regression: Regression, levels: Floats) -> Floats:
-        if len(levels) > 1 and regression.columns.gram is None and self.wants_gram(regression.columns):
-            regression.columns.full_gram()
-        weights = self.weights(regression.columns)
-        tolerance = 0.0 if self.post or regression.columns.p <= _EXACT_COLUMNS else self.tolerance
         columns = regression.columns
+        if len(levels) > 1 and columns.gram is None and self.wants_gram(columns):
+            columns.full_gram()
+        weights = self.weights(columns)
+        tolerance = 0.0 if self.post or columns.p <= _EXACT_COLUMNS else self.tolerance
         unfactored = columns.gram is None and columns.p >= lasso.MAX_FACTORED_SUPPORT
         if tolerance == 0 and unfactored and levels[0] > 0 and columns.design.sparse_columns():
             coefs = _exact_sparse_path(regression, weights, levels)
@@ -148,9 +148,8 @@ def _exact_sparse_path(regression: Regression, weights: lasso.Weights, levels: F
     """An exact fit is swept only from a start too large to factorise, so a rough path looks for one."""
     exact = partial(lasso.solve_path, regression, weights, tolerance=0.0)
     above = _levels_above(regression, weights, levels[0])
-    rough = lasso.solve_path(regression, weights, np.append(above, levels[levels > 0]), tolerance=0.01)[
-        len(above) :
-    ]
+    descent = np.append(above, levels[levels > 0])
+    rough = lasso.solve_path(regression, weights, descent, tolerance=0.01)[len(above) :]
     large = np.flatnonzero(np.count_nonzero(rough, axis=1) >= lasso.MAX_FACTORED_SUPPORT)
     if not len(large):
         return exact(levels)

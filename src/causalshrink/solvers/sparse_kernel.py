@@ -77,12 +77,8 @@ def _sweep(
     for _ in range(count):
         place += stride - count * (place + stride >= count)
         j = some[np.uint64(place)]
-        l1, l2, norm, slope = (
-            level * cols[L1, j],
-            level * cols[L2, j],
-            cols[NORM, j],
-            _dot(storage, j, residual),
-        )
+        l1, l2, norm = level * cols[L1, j], level * cols[L2, j], cols[NORM, j]
+        slope = _dot(storage, j, residual)
         for k in range(q):
             slope += cross[j, k] * shift[k] - right[j, k] * along[k]
         cols[SLOPE, j] = slope
