@@ -37,6 +37,16 @@ def words(n, p):
     return x, response(x)
 
 
+def paired_dummies(n, levels):
+    """The dummies of two factors that agree in 70% of the rows, as a CSR matrix."""
+    rng = np.random.default_rng(1)
+    shared = rng.integers(0, levels, n)
+    codes = [np.where(rng.random(n) < 0.7, shared, rng.integers(0, levels, n)) + k * levels for k in (0, 1)]
+    columns = np.unique(np.column_stack(codes).ravel(), return_inverse=True)[1].astype(np.int32)
+    x = sparse.csr_array((np.ones(2 * n), columns, 2 * np.arange(n + 1, dtype=np.int32)))
+    return x, response(x)
+
+
 def ones(n, p, per_row=30):
     """A CSR matrix with `per_row` ones in each row."""
     rng = np.random.default_rng(0)

@@ -129,7 +129,9 @@ FOLDED = {"500 × 100": SMALL, "200 × 2,000": SHORT}
 DENSE = FOLDED | {"20,000 × 800": TALL, "500 × 20,000": WIDE}
 SHAPES = DENSE | {"sparse 50,000 × 5,000": SPARSE}
 
-GROUPED = SHAPES | {"200 × 2,000, correlation 0.95": CLOSE} | OTHERS
+FEW_WORDS = {"words, 500 × 3,000": partial(designs.words, 500, 3_000)}
+PAIRED = {"dummies of two factors, 5,000 rows": partial(designs.paired_dummies, 5_000, 2_000)}
+GROUPED = SHAPES | {"200 × 2,000, correlation 0.95": CLOSE} | OTHERS | FEW_WORDS
 
 RACES = [
     Race(f"{work}, {name}", partial(field, make), 1, patience=25)
@@ -138,7 +140,7 @@ RACES = [
         ("Groups of 50", partial(group_field, l1_ratio=0.0, size=50), {"200 × 2,000": SHORT}),
         ("Groups of 10", partial(group_field, l1_ratio=0.0, size=10), {"60 × 5,000": FLAT}),
         ("Sparse group lasso path", partial(group_field, l1_ratio=0.5), DENSE),
-        ("Binomial path", binomial_field, SHAPES | OTHERS),
+        ("Binomial path", binomial_field, SHAPES | OTHERS | PAIRED),
         (
             "10-fold logit lasso",
             binomial_folds_field,
