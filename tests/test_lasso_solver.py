@@ -184,6 +184,13 @@ def test_large_lassos_swept_in_single_precision(name, seed, swept_levels, monkey
     assert len(set(swept_levels)) > 20
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_held_rows_take_no_more_memory_than_was_checked(dtype):
+    held = Rows(Columns(local_design(np.ones((32, 100))), np.ones(32)))
+    held.hold(np.arange(10), np.ones(10), dtype)
+    assert held._store.nbytes <= 32 * 10 * 8
+
+
 def test_held_rows_follow_a_working_set_that_grows_and_shrinks():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(9, 60))

@@ -53,12 +53,12 @@ class Rows:
         """Make `values` these columns, which every call must order alike. Returns which were read afresh."""
         n, places = self._columns.n, self._places[index]
         what = f"A dense copy of {n:,} rows and {len(index):,} columns"
-        check_size(n * len(index) * np.dtype(dtype).itemsize / 8, what, "Use fewer columns.")
+        check_size(n * len(index), what, "Use fewer columns.")
         earlier, m = self._store, len(index)
         fresh = (places < 0) | (earlier.dtype != dtype)
-        # Fresh memory takes longer to map than to fill, so there is room to grow.
+        # Fresh memory takes longer to map than to fill, so what single precision saves is room to grow.
         if len(earlier) < m or earlier.dtype != dtype:
-            self._store = padded_zeros(min(2 * m, self._columns.p), n, dtype)
+            self._store = padded_zeros(min(m * 8 // np.dtype(dtype).itemsize, self._columns.p), n, dtype)
         self.values = self._store[:m]
         if not fresh.all():
             _rearrange(earlier, places, self.values)
