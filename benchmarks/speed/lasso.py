@@ -53,17 +53,18 @@ def path_field(make, peers):
     levels = penalties(x, y)
     alphas, centred = levels / (2 * len(y)), y - y.mean()
     scaled, sd = standardised(x)
+    offsets = centring(scaled)
 
     # These three get data that are scaled already, which spares them work that our time includes.
     def scikit_learn():
         from sklearn.linear_model import lasso_path
 
-        return lasso_path(scaled, centred, alphas=alphas, **centring(scaled))[1].T / sd
+        return lasso_path(scaled, centred, alphas=alphas, **offsets)[1].T / sd
 
     def celer():
         from celer import celer_path
 
-        return celer_path(scaled, centred, "lasso", alphas=alphas, **centring(scaled))[1].T / sd
+        return celer_path(scaled, centred, "lasso", alphas=alphas, **offsets)[1].T / sd
 
     def skglm():
         from skglm import Lasso
@@ -88,12 +89,13 @@ def path_field(make, peers):
 def elastic_net_field(make):
     x, y = make()
     levels, scaled, sd = 2 * penalties(x, y), *standardised(x)
+    offsets = centring(scaled)
 
     def scikit_learn():
         from sklearn.linear_model import enet_path
 
         alphas = 3 * levels / (4 * len(y))
-        return enet_path(scaled, y - y.mean(), l1_ratio=1 / 3, alphas=alphas, **centring(scaled))[1].T / sd
+        return enet_path(scaled, y - y.mean(), l1_ratio=1 / 3, alphas=alphas, **offsets)[1].T / sd
 
     entrants = {
         "ours": lambda: cs.elastic_net_path(x, y, levels).coefs,

@@ -16,6 +16,7 @@ from causalshrink.solvers import lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, independent
 from causalshrink.solvers.logit import TINY_CELLS, Logit
 from causalshrink.solvers.regression import Columns, Regression, fitted
+from causalshrink.solvers.sweeps import COLUMN_COST
 
 _MAX_ROTATED_ROWS, _MAX_ROTATED_COLUMNS, _MAX_ROTATED_CELLS = 3000, 1000, 2e7
 
@@ -148,7 +149,8 @@ def _one_class(regression: Regression) -> bool:
 def _better_sparse(columns: Columns) -> bool:
     """Whether sweeping a sparse design costs less than sweeping its dense principal components."""
     stored = columns.design.sparse_columns()
-    return bool(stored and 8 * (stored[0].nnz + 15 * columns.p) < columns.n * min(columns.n, columns.p))
+    rotated = columns.n * min(columns.n, columns.p)
+    return bool(stored and 8 * (stored[0].nnz + COLUMN_COST * columns.p) < rotated)
 
 
 def _wide_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:

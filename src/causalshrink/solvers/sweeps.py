@@ -14,9 +14,12 @@ from causalshrink.solvers.sparse_kernel import extend, settle
 MAX_GRAM_SUPPORT = 6000
 """Past this many columns a Gram block is no way out of slow convergence, so sweeping goes on."""
 
+COLUMN_COST = 15
+"""What visiting a sparse column costs beyond its entries, counted in entries."""
+
 _PATIENCE, _MAX_SWEEPS = 80, 100_000
-# In entries swept: the fixed cost of a column, and a call that Ctrl-C can wait for.
-_COLUMN_COST, _WORK_PER_CALL = 15, 3e8
+# The entries swept in a call that Ctrl-C can wait for.
+_WORK_PER_CALL = 3e8
 
 
 class Sweeps:
@@ -45,7 +48,7 @@ class Sweeps:
         self._cols = np.array([l1 / 2, l2, noise, norms, xty, np.abs(xty)])
         self._anchor, self._travelled = self._point(np.zeros(columns.p)), 0.0
         self._scratch = np.zeros(len(self._anchor)), np.empty(columns.p, np.uint64)
-        self._column_cost = values.nnz / columns.p + _COLUMN_COST
+        self._column_cost = values.nnz / columns.p + COLUMN_COST
 
     def _point(self, beta: Floats) -> Floats:
         residual, shift = self._regression.y - (self._values @ beta if beta.any() else 0), self._right @ beta
