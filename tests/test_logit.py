@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import causalshrink as cs
 from causalshrink.simulate import correlated_normals
+from causalshrink.solvers import logit, logit_kernel
 
 
 def draw(n=200, p=12, correlation=0.5, strength=1.0, seed=0):
@@ -63,11 +64,36 @@ def test_sparse_paths_meet_the_optimality_conditions(n, p):
     assert violation(X, y, cs.logistic_path(X, y, path.penalties[40], l1_ratio=0.5), 0.5) < 1e-7
 
 
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3, 0.0])
+@pytest.mark.parametrize("p", [10, 43, 400])
+def test_tall_paths_take_few_passes_and_no_step_in_double_precision(p, l1_ratio, monkeypatch):
+    X, y = draw(12_000, p, correlation=0.9)
+    # Sorted rows make the partial sums of a gradient as large as they can be.
+    X, y, passes, survey = X[np.argsort(y)], np.sort(y), [], logit_kernel.survey
+    monkeypatch.setattr(logit_kernel, "survey", lambda *task: passes.append(1) or survey(*task))
+    monkeypatch.setattr(logit.Logit, "_step", lambda *_: pytest.fail("A slow step was needed."))
+    assert violation(X, y, cs.logistic_path(X, y, l1_ratio=l1_ratio), l1_ratio) < 1e-3
+    assert 50 < len(passes) < 250
+
+
+def test_tall_paths_are_checked_again_where_rounding_nears_the_penalty():
+    X, y = draw(20_000, 20)
+    levels = cs.logistic_path(X, y).penalties[0] * np.geomspace(1, 1e-7, 100)
+    assert violation(X, y, cs.logistic_path(X, y, levels)) < 1e-3
+
+
+def test_a_tall_path_needs_no_copy_past_the_size_limit(monkeypatch):
+    X, y = draw(20_000, 20)
+    monkeypatch.setenv("CAUSALSHRINK_MAX_GB", "0.002")
+    assert violation(X, y, cs.logistic_path(X, y)) < 1e-3
+
+
+@pytest.mark.parametrize("n", [200, 30_000])
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
-def test_paths_survive_what_single_precision_cannot_hold(l1_ratio):
-    X, y = draw()
+def test_paths_survive_what_single_precision_cannot_hold(l1_ratio, n):
+    X, y = draw(n)
     X = np.column_stack([X, X[:, 0], X[:, 1] + 1e-9 * X[:, 2]])
-    weights, units = np.where(np.arange(200) % 7, 1.0, 1e-100), np.geomspace(1e-50, 1e50, 14)
+    weights, units = np.where(np.arange(n) % 7, 1.0, 1e-100), np.geomspace(1e-50, 1e50, 14)
     path = cs.logistic_path(X * units, y, l1_ratio=l1_ratio, sample_weight=weights)
     assert violation(X * units, y, path, l1_ratio, weights) < 1e-3
 

@@ -23,6 +23,11 @@ _worker = threading.local()
 _pool_in_use = threading.Lock()
 
 
+def within_limit(cells: float) -> bool:
+    """Whether so many float64 cells are within the limit on one matrix."""
+    return cells * 8 / 1e9 <= _limit()
+
+
 def check_size(cells: float, what: str, remedy: str) -> None:
     """Refuse to allocate more float64 cells than the limit on one matrix, or the system, allows."""
     needed, limit = cells * 8 / 1e9, _limit()

@@ -149,17 +149,21 @@ class SharedGram:
         self._scratch[UNIT_L1], self._scratch[UNIT_L2] = weights.l1 / 2, weights.l2
         self._carried = np.empty((m + 1, m + 1)), np.empty(m + 1, dtype=np.int64), new_state(0)
 
-    def solve_each(self, xty: Floats, levels: Floats, tolerances: Floats, starts: Floats) -> Floats:
-        """One solution for each row of the arguments."""
-        out, scratch = np.empty(starts.shape), self._scratch
-        for k, tolerance in enumerate(tolerances.tolist()):
-            scratch[XTY], scratch[BETA] = xty[k], starts[k]
-            problem = self._gram, self._y_norm, levels[k : k + 1], tolerance, scratch, out[k : k + 1]
-            while not solve_levels(*problem, *self._carried, STRIDES):
-                checkpoint()
-                if self._carried[2][ROUNDS] > _MAX_ROUNDS:
-                    raise not_converged(levels[k])
-        return out
+    def step(
+        self, start: Floats, gradient: Floats, level: float, tolerance: float, slack: float = 0.0
+    ) -> Floats:
+        """The solution of the problem whose X'(y − Xb) is `gradient` at b = `start`.
+
+        Beyond the tolerance, a column of unit length may miss its condition by `slack`, as if by rounding.
+        """
+        out, scratch = np.empty((1, len(start))), self._scratch
+        scratch[XTY], scratch[BETA] = self._gram @ start + gradient, start
+        problem = self._gram, self._y_norm + slack / ROUNDING, np.array([level]), tolerance, scratch, out
+        while not solve_levels(*problem, *self._carried, STRIDES):
+            checkpoint()
+            if self._carried[2][ROUNDS] > _MAX_ROUNDS:
+                raise not_converged(level)
+        return out[0]
 
 
 def not_converged(level: float, model: str = "lasso") -> ConvergenceError:

@@ -1,9 +1,9 @@
 """The penalised logit: minimise deviance + λ Σ (l1ⱼ |bⱼ| + l2ⱼ bⱼ²), with a free intercept.
 
-Coordinate descent comes near the solutions where it is cheap, and proximal Newton does the rest. Each
-step is a weighted lasso, and a line search makes it a descent. Neighbouring levels take their steps
-together and share one Hessian, which is renewed when progress slows. A level is solved only when the
-logit's own optimality conditions hold.
+Single precision comes near the solutions where it can, and proximal Newton does the rest. Each step is a
+weighted lasso, and a line search makes it a descent. Neighbouring levels take their steps together and
+share one Hessian, which is renewed when progress slows. A level is solved only when the logit's own
+optimality conditions hold.
 
 The response is a `Regression` on a 0/1 variable, which centring leaves positive where it was 1.
 """
@@ -18,15 +18,20 @@ from scipy import special
 from causalshrink.arrays import Floats, Ints, Mask
 from causalshrink.design.base import Design
 from causalshrink.errors import ConvergenceError
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import checkpoint, within_limit
 from causalshrink.solvers import lasso, screening
-from causalshrink.solvers.logit_sweeps import LogitSweeps, worth_sweeping
+from causalshrink.solvers.logit_near import LogitSweeps, NearLogit, prefers_steps
+from causalshrink.solvers.logit_steps import LogitSteps
 from causalshrink.solvers.regression import Columns, Regression
+from causalshrink.solvers.rows import Rows
 
 _MAX_STEPS = 500
 _ROUNDING = 1e-11
 _MAX_GRAM_WIDTH = 700
 _NEWTON_BATCH = 10
+_FEW_COLUMNS = 300
+# The least tolerance that single precision is asked for.
+_FINEST = 1e-4
 # Up to this size further sweeps cost next to nothing, and flat tuning curves need their precision.
 _NEGLIGIBLE_CELLS = 2500
 
@@ -90,14 +95,15 @@ class _Curvature:
                     regression, self.weights, levels[k : k + 1], tolerance=tolerances[k], start=coefs[k]
                 )[0]
             return out
-        gram = self.columns.full_gram()
+        tasks = coefs, gradients, levels, tolerances
         try:
-            return self.solver.solve_each(coefs @ gram + gradients, levels, tolerances, coefs)
+            return np.array([*map(self.solver.step, *tasks)])
         except ConvergenceError:
             # A Hessian that is singular to rounding may leave the model no minimum. Damping gives it one.
+            gram = self.columns.full_gram()
             gram.flat[:: len(gram) + 1] *= 1 + 1e-9
             self.solver = lasso.SharedGram(gram, self.weights, self.mass**0.5)
-            return self.solver.solve_each(coefs @ gram + gradients, levels, tolerances, coefs)
+            return np.array([*map(self.solver.step, *tasks)])
 
 
 class Logit(screening.Problem):
@@ -113,8 +119,9 @@ class Logit(screening.Problem):
         self._intercepts: dict[float, float] = {}
         self._index: Ints = np.array([-1])
         self._model: _Curvature | None = None
-        self._sweeps: LogitSweeps | None = None
-        self._stalled = False
+        self._near: NearLogit | None = None
+        self._methods: list[type[NearLogit]] = [LogitSweeps, LogitSteps]
+        self._rows = Rows(self.columns)
         # Checking many levels together is quicker, unless their residuals outgrow the cache.
         whole = self.usable.sum() <= screening.ALL_AT_ONCE and self.columns.n <= 2000
         tiny = self.columns.n * self.columns.p <= TINY_CELLS
@@ -134,6 +141,24 @@ class Logit(screening.Problem):
         coefs = screening.follow(self, levels, tolerance)
         return np.array([self._intercepts.get(level, self._null) for level in levels]), coefs
 
+    def together(self, levels: Floats) -> int:
+        whole = isinstance(self._near, LogitSteps) and len(self._index) == np.count_nonzero(self.usable)
+        return min(self.batch, len(levels)) if whole else super().together(levels)
+
+    def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        chosen = super().working_set(expected, levels, required)
+        n, p = self.columns.n, int(np.count_nonzero(self.usable))
+        stepped = LogitSweeps not in self._methods or prefers_steps(n, int(np.count_nonzero(chosen)))
+        if not stepped or self.columns.design.sparse_columns() or not within_limit(n * p):
+            return chosen
+        # Steps start afresh on each new set, which costs them more than spare columns do.
+        held = np.isin(np.arange(len(chosen)), self._index) & self.usable
+        if held[chosen].all():
+            return held
+        ample = screening.likely(expected, 0.3 * levels[-1], chosen) & self.usable
+        ample = self.usable if p <= max(1.5 * ample.sum(), _FEW_COLUMNS) else ample
+        return ample if ample.sum() <= n else chosen
+
     def entry_levels(self) -> Floats:
         return self._entry(self.columns.design.rmatmul(self._residuals.T).T)
 
@@ -146,7 +171,11 @@ class Logit(screening.Problem):
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         self._restrict(index)
         intercepts = np.full(len(levels), next(reversed(self._intercepts.values()), self._null))
-        near = self._sweep(intercepts, starts, levels, tolerances)
+        near = self._approach(intercepts, starts, levels, tolerances)
+        if self._near and tolerances.min() > 1.25 * _FINEST and 0 < near == len(self._near.residuals):
+            self._intercepts.update(zip(levels[:near].tolist(), intercepts[:near].tolist(), strict=True))
+            self._residuals = np.array(self._near.residuals, dtype=float)
+            return starts[:near]
         some = slice(near or _NEWTON_BATCH)
         levels, tolerances = levels[some], tolerances[some]
         points = self._evaluate(intercepts[some], starts[some], levels)
@@ -155,7 +184,7 @@ class Logit(screening.Problem):
             # These only just missed, so a few more sweeps spare a Hessian.
             for k in np.flatnonzero(excess > 1):
                 one = slice(k, k + 1)
-                self._sweep(intercepts[one], starts[one], levels[one], tolerances[one] / 3)
+                self._approach(intercepts[one], starts[one], levels[one], tolerances[one] / 3)
             points = self._evaluate(intercepts[some], starts[some], levels)
             gradients, excess = self._check(points, levels, tolerances)
         self._newton(points, gradients, excess, levels, tolerances)
@@ -167,22 +196,25 @@ class Logit(screening.Problem):
         if not np.array_equal(index, self._index):
             self._index, self._design = index, self.columns.design.take(index)
             self._weights = lasso.Weights(self.weights.l1[index], self.weights.l2[index])
-            self._norms, self._model, self._sweeps = np.sqrt(self.columns.sq_norms[index]), None, None
+            self._norms, self._model, self._near = np.sqrt(self.columns.sq_norms[index]), None, None
 
-    def _sweep(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
+    def _approach(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
         """Bring the first few starts near their solutions, in place, if that is cheap. Returns how many."""
-        if self._stalled or not levels.all() or not worth_sweeping(self._design):
-            return 0
-        if self._sweeps is None:
-            self._sweeps = LogitSweeps(
-                self._design, self._norms, self.columns.root, self._signs, self._weights
-            )
         # A violation met in a sweep is corrected there, and later updates bring back only part of it.
         share = 0.8 if self.columns.n * self.columns.p > _NEGLIGIBLE_CELLS else 0.1
-        near = self._sweeps.improve(intercepts, starts, levels, np.maximum(share * tolerances, 1e-4))
-        # Columns too collinear to sweep at one level are so at the next, but a wide Hessian is worse still.
-        self._stalled = near < len(levels) and len(self._index) <= _MAX_GRAM_WIDTH
-        return near
+        for method in self._methods[:] if levels.all() and len(self._index) else []:
+            if not method.suit(self._design):
+                continue
+            if not isinstance(self._near, method):
+                held = self._rows, self._index, self._norms
+                self._near = method(self._design, *held, self.columns.root, self._signs, self._weights)
+            near = self._near.improve(intercepts, starts, levels, np.maximum(share * tolerances, _FINEST))
+            # Columns too collinear at one level are so at the next, but a wide Hessian is worse still.
+            if near < len(levels) and len(self._index) <= _MAX_GRAM_WIDTH:
+                self._methods.remove(method)
+            if near:
+                return near
+        return 0
 
     def _newton(
         self, result: _Points, gradients: Floats, excess: Floats, levels: Floats, tolerances: Floats

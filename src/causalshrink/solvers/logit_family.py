@@ -15,6 +15,7 @@ from causalshrink.runtime import in_threads
 from causalshrink.solvers import lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, independent
 from causalshrink.solvers.logit import TINY_CELLS, Logit
+from causalshrink.solvers.logit_near import prefers_steps
 from causalshrink.solvers.regression import Columns, Regression, fitted
 from causalshrink.solvers.sweeps import COLUMN_COST
 
@@ -165,10 +166,12 @@ def _wide_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: f
 
 
 def _worth_rotating(columns: Columns, l2: Floats) -> bool:
-    """Whether a dense copy is affordable, and would not lose short columns in the rounding of long ones."""
+    """Whether sweeps can afford a dense copy, which would not lose short columns in long ones' rounding."""
     squares = (columns.sq_norms / l2)[columns.sq_norms > 0]
     small = columns.p <= _MAX_ROTATED_COLUMNS and columns.n * columns.p <= _MAX_ROTATED_CELLS
-    return small and len(squares) > 1 and bool(squares.max() < 1e6 * squares.min())
+    if not (small and len(squares) > 1) or prefers_steps(columns.n, columns.p):
+        return False
+    return bool(squares.max() < 1e6 * squares.min())
 
 
 def _tall_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:

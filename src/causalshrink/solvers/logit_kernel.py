@@ -1,8 +1,8 @@
-"""Compiled coordinate descent for the penalised logit, in single precision and with no line search.
+"""Compiled loops for the penalised logit, in single precision and with no line search.
 
-The caller must check what comes back. The log-odds are a constant plus Xb / root, and column j of X
-is row j of a dense array plus column j of a sparse matrix, one of which is empty. Each sweep starts
-from the true residuals and moves the intercept with every column.
+The log-odds are a constant plus Xb / root, and column j of X is row j of a dense array plus column j
+of a sparse matrix, one of which is empty. Each sweep starts from the true residuals and moves the
+intercept with every column. The caller must check what sweeps return.
 """
 
 from math import copysign
@@ -33,7 +33,8 @@ _MAX_MOMENTUM, _IDLE = 0.95, 10
 # Most sweeps skip a column that is out, if its gradient fell short of its bound by this share.
 _FAR = 0.03
 # The rounding error of a slope, for a column of unit length.
-_NOISE = 3e-6
+NOISE = 3e-6
+_CACHED_CELLS = 150_000
 
 
 @_inner
@@ -59,15 +60,16 @@ def _sparse_dot(storage: Storage, j: int, vector: Any) -> float:
 
 
 @_inner
-def _linearise(obs: Any) -> tuple[float, float]:
-    """Find each row's residual and variance. Returns the intercept's score and curvature."""
-    root, signs, odds, residual, variance = obs[ROOT], obs[SIGN], obs[ODDS], obs[RESIDUAL], obs[VARIANCE]
+def _linearise(obs: Any, start: int, stop: int) -> tuple[float, float]:
+    """Find some rows' residuals and variances. Returns their part of the intercept's score and curvature."""
+    root, signs, odds = obs[ROOT][start:stop], obs[SIGN][start:stop], obs[ODDS][start:stop]
+    residual, variance, before = obs[RESIDUAL][start:stop], obs[VARIANCE][start:stop], obs[BEFORE][start:stop]
     for i in range(len(root)):
         variance[i] = 1 / (1 + _exp(signs[i] * odds[i]))
     for i in range(len(root)):
         residual[i] = signs[i] * root[i] * variance[i]
         variance[i] = max(variance[i] - variance[i] * variance[i], np.float32(1e-6))
-    score, mass, before = 0.0, 0.0, obs[BEFORE]
+    score = mass = 0.0
     for i in range(len(root)):
         before[i] = residual[i]
         score += root[i] * residual[i]
@@ -107,6 +109,91 @@ def _start(storage: Storage, obs: Any, point: Floats) -> None:
         odds[i] = constant + odds[i] / root[i]
 
 
+@_inner
+def _floor(cols: Floats, level: float, point: Floats) -> float:
+    """What stands for the penalty of a column without a threshold: a twentieth of the strongest."""
+    floor = 0.0
+    for j in range(cols.shape[1]):
+        floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
+    return floor
+
+
+@_in_order
+def _violation(
+    slope: float, beta: float, l1: float, l2: float, floor: float, tolerance: float
+) -> tuple[float, float]:
+    """How far a column is from its optimality condition, and how far it may be."""
+    violation = abs(slope - l2 * beta - copysign(l1, beta)) if beta else abs(slope) - l1
+    return violation, tolerance * (l1 + l2 * abs(beta) if l1 else floor) + NOISE
+
+
+@_inner
+def _odds(dense: Any, obs: Any, point: Floats, start: int, stop: int) -> None:
+    """Find some rows' log-odds. Four columns that are in share each store, and the last four are padded."""
+    odds, root, last = obs[ODDS][start:stop], obs[ROOT][start:stop], len(dense) - 1
+    for i in range(len(odds)):
+        odds[i] = 0
+    a = b = c = waiting = 0
+    for d in range(last + 4):
+        if d <= last and point[d] == 0:
+            continue
+        if waiting == 3:
+            row_a, row_b = dense[a][start:stop], dense[min(b, last)][start:stop]
+            row_c, row_d = dense[min(c, last)][start:stop], dense[min(d, last)][start:stop]
+            by_a, by_b = np.float32(point[a]), np.float32(point[b] if b <= last else 0)
+            by_c, by_d = np.float32(point[c] if c <= last else 0), np.float32(point[d] if d <= last else 0)
+            for i in range(len(odds)):
+                odds[i] += by_a * row_a[i] + by_b * row_b[i] + by_c * row_c[i] + by_d * row_d[i]
+        waiting, a, b, c = (waiting + 1) & 3, b, c, d
+    for i in range(len(odds)):
+        odds[i] = point[-1] + odds[i] / root[i]
+
+
+@_inner
+def _add_slopes(dense: Any, obs: Any, slopes: Floats, start: int, stop: int) -> None:
+    """Four columns share each load of the residual. Past the end, the last is repeated."""
+    residual, last = obs[RESIDUAL][start:stop], len(dense) - 1
+    for a in range(0, len(dense), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        row_a, row_b = dense[a][start:stop], dense[b][start:stop]
+        row_c, row_d = dense[c][start:stop], dense[d][start:stop]
+        of_a = of_b = of_c = of_d = np.float32(0)
+        for i in range(len(residual)):
+            of_a, of_b = of_a + row_a[i] * residual[i], of_b + row_b[i] * residual[i]
+            of_c, of_d = of_c + row_c[i] * residual[i], of_d + row_d[i] * residual[i]
+        sums = slopes[a] + of_a, slopes[b] + of_b, slopes[c] + of_c, slopes[d] + of_d
+        slopes[a], slopes[b], slopes[c], slopes[d] = sums
+
+
+@kernel(**_OPTIONS)
+def survey(
+    dense: Any, obs: Any, cols: Floats, level: float, tolerance: float, state: Floats
+) -> tuple[float, float]:
+    """`state` starts with a point. Fill the rest with its slopes and the intercept's curvature.
+
+    Returns the worst violation as a multiple of what is allowed, and the least that is allowed.
+    """
+    m, n = dense.shape
+    point, slopes = state[: m + 1], state[m + 1 :]
+    for j in range(m + 2):
+        slopes[j] = 0.0
+    # A run of rows is still in the cache when its residuals are known, and its sums lose few digits.
+    length = min(max(_CACHED_CELLS // m // 64, 8), 32) * 64
+    for start in range(0, n, length):
+        _odds(dense, obs, point, start, start + length)
+        score, mass = _linearise(obs, start, start + length)
+        slopes[m], slopes[m + 1] = slopes[m] + score, slopes[m + 1] + mass
+        _add_slopes(dense, obs, slopes, start, start + length)
+    floor = _floor(cols, level, point)
+    worst, least = 0.0, np.inf
+    for j in range(m):
+        violation, slack = _violation(
+            slopes[j], point[j], level * cols[L1, j], level * cols[L2, j], floor, tolerance
+        )
+        worst, least = max(worst, violation / slack), min(least, slack)
+    return max(worst, abs(slopes[m]) / slopes[m + 1] ** 0.5 / least), least
+
+
 @kernel(**_OPTIONS)
 def settle(
     storage: Storage,
@@ -127,12 +214,10 @@ def settle(
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
     _start(storage, obs, point)
-    floor, streak, least, last = 0.0, 0, 0.0, cols[LAST]
+    floor, streak, least, last = _floor(cols, level, point), 0, 0.0, cols[LAST]
     last_constant, everything, idle = 0.0, True, 0
-    for j in range(len(dense)):
-        floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
     for sweeps in range(1, patience + 1):
-        score, mass = _linearise(obs)
+        score, mass = _linearise(obs, np.int64(0), len(root))
         if (sweeps == 1 and measure) or sweeps % 12 == 0:
             _measure(storage, obs, cols, mass)
         settled, constant, onward, moved = True, score / mass, 0.0, 0.0
@@ -146,8 +231,7 @@ def settle(
             for i in range(dense.shape[1]):
                 product += dense[j, i] * residual[i]
             slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
-            violation = abs(slope - l2 * beta - copysign(l1, beta)) if beta else abs(slope) - l1
-            slack = tolerance * (l1 + l2 * abs(beta) if l1 else floor) + _NOISE
+            violation, slack = _violation(slope, beta, l1, l2, floor, tolerance)
             settled, cols[SPARE, j] = settled & (violation <= slack), -violation
             if violation <= 0.6 * slack:
                 continue

@@ -1,0 +1,115 @@
+"""Near solutions of the penalised logit in single precision, with no line search."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from causalshrink.arrays import Floats, Ints, Matrix, padded_zeros
+from causalshrink.design.base import Design
+from causalshrink.runtime import checkpoint
+from causalshrink.solvers import logit_kernel
+from causalshrink.solvers.lasso import Weights
+from causalshrink.solvers.orders import STRIDES
+from causalshrink.solvers.rows import Rows
+from causalshrink.solvers.screening import carried
+
+_FEWEST_SWEEPS = 9
+
+
+def thin_columns(design: Design) -> tuple[Matrix, Floats, Floats] | None:
+    """The design's sparse columns, unless they are so full that a dense copy is quicker to sweep."""
+    stored = design.sparse_columns()
+    return stored if stored and stored[0].nnz < 0.25 * design.shape[0] * design.shape[1] else None
+
+
+def _dense_patience(n: int, m: int) -> int:
+    """About how many sweeps of dense columns cost as much as Newton's method spends on one level."""
+    return int(3 + m / 200 + (5e5 + 20 * m * m) / (n * m + 5000))
+
+
+def prefers_steps(n: int, m: int) -> bool:
+    """Whether m dense columns are so long that Newton steps beat sweeps, however few are needed."""
+    return _dense_patience(n, m) < _FEWEST_SWEEPS
+
+
+class NearLogit(ABC):
+    """The kernels' view of a centred design: columns of unit length, sparse ones without their centring.
+
+    Attributes
+    ----------
+    residuals : Those of the last call's solutions that are known to be within their tolerance.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        rows: Rows,
+        index: Ints,
+        norms: Floats,
+        root: Floats,
+        signs: Floats,
+        weights: Weights,
+    ) -> None:
+        n, m = design.shape
+        dense: Any
+        if stored := thin_columns(design):
+            values, left, right = stored
+            self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
+            entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
+        else:
+            rows.hold(index, norms, np.float32)
+            self._centres, dense = np.zeros(m), rows.values
+            entries = np.zeros(m + 1), np.empty(0), np.empty(0)
+        self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
+        self._norms, self._cols = norms, np.zeros((logit_kernel.COLS_ROWS, m))
+        self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
+        # The padding is rows of no weight to speak of. A smaller one could round to zero, and is a divisor.
+        self._obs = padded_zeros(logit_kernel.OBS_ROWS, n, np.float32)
+        self._obs[:], self._obs[:2, :n] = 1e-10, (np.maximum(root, 1e-10), signs)
+        self._n, self._root_norm = n, float(np.linalg.norm(root))
+        self._patience = 40 + m // 4 if stored else _dense_patience(n, m)
+        self.residuals: list[Any] = []
+
+    @staticmethod
+    @abstractmethod
+    def suit(design: Design) -> bool:
+        """Whether this method can take the design, and is likely to beat those that come after it."""
+
+    @abstractmethod
+    def _settle(self, level: float, tolerance: float, point: Floats) -> bool:
+        """Bring the coefficients and constant in `point` near a solution, unless that is too slow."""
+
+    def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
+        """Overwrite each level's start with a near solution until one is slow to settle; returns how many."""
+        guesses = np.column_stack([starts * self._norms, intercepts - starts @ self._centres])
+        points, done, self.residuals = np.empty_like(guesses), 0, []
+        self._credit, self._measured = 3 * self._patience, np.inf
+        for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
+            checkpoint()
+            if not self._settle(level, tolerance, carried(guesses, points, done, 1)):
+                break
+            done += 1
+        starts[:done] = points[:done, :-1] / self._norms
+        intercepts[:done] = points[:done, -1] + starts[:done] @ self._centres
+        return done
+
+
+class LogitSweeps(NearLogit):
+    """Coordinate descent."""
+
+    @staticmethod
+    def suit(design: Design) -> bool:
+        if stored := thin_columns(design):
+            # The one direction that is taken out implicitly can only be the intercept's.
+            return stored[1].shape[1] == 1
+        return not prefers_steps(*design.shape)
+
+    def _settle(self, level: float, tolerance: float, point: Floats) -> bool:
+        self._measured = level if level < 0.8 * self._measured else self._measured
+        task = level, tolerance, self._credit, level == self._measured, point
+        left = self._credit - logit_kernel.settle(self._storage, self._obs, self._cols, STRIDES, *task)
+        self._credit = min(left, 2 * self._patience) + self._patience
+        return left >= 0
