@@ -113,7 +113,8 @@ class GroupProblem(screening.Problem):
         self.regression, columns = regression, regression.columns
         self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
         self._free = self.usable & (scale == 0)
-        self.layout, sizes = Layout(regression), np.bincount(groups)
+        sizes = np.bincount(groups)
+        self.layout = Layout(regression, max(sizes.max(initial=0), self._free.sum()))
         self._whole_batch = min(max(_BATCH_CELLS // max(columns.p, 1), _BATCH), GRID_SIZE)
         self.batch = self._whole_batch if self.layout.better_with_all(0) else _BATCH
         self.groups = np.where(self._free, len(sizes), groups)

@@ -10,8 +10,9 @@ from causalshrink.arrays import Floats, Ints, Mask, Matrix, padded_zeros
 from causalshrink.solvers.group_kernel import KNOWN, Storage
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.rows import Rows
+from causalshrink.solvers.sweeps import COLUMN_COST
 
-_ALWAYS_GRAM = 320
+_ALWAYS_GRAM, _NARROW = 320, 64
 _CACHED_CELLS = 1e6
 _MAX_DIAGONALISED = 1000
 
@@ -36,13 +37,19 @@ class Swept:
 class Layout:
     """A Gram matrix for few columns; else sparse columns, or dense ones if they are many for their length."""
 
-    def __init__(self, regression: Regression) -> None:
-        self.regression, self.columns = regression, regression.columns
+    def __init__(self, regression: Regression, widest: int) -> None:
+        self.regression, self.columns, self._widest = regression, regression.columns, widest
         self._rows = Rows(self.columns)
 
     def better_with_all(self, count: int) -> bool:
         """Whether the kernel checks every column quicker than working sets of this size are built."""
         n, p = self.columns.n, self.columns.p
+        # The kernel keeps a row as long as the widest group for every column.
+        stored = (
+            self.columns.gram is None and self._widest <= _NARROW and self.columns.design.sparse_columns()
+        )
+        if stored and stored[0].nnz + COLUMN_COST * p <= 1000 * count:
+            return True
         return p <= _ALWAYS_GRAM or (n < p and n * p <= _CACHED_CELLS * (1 if p <= 16 * count else 0.5))
 
     def of(self, index: Ints, scale: Floats, *, rough: bool) -> Swept:

@@ -30,6 +30,8 @@ L1, L2, MEAN, CURVATURE, LAST, SPARE, COLS_ROWS = range(7)
 # Correlated columns settle sooner if a plain step goes a little too far, and one with momentum stops short.
 _PLAIN_STEP, _PUSHED_STEP = 1.15, 0.62
 _MAX_MOMENTUM, _IDLE = 0.95, 10
+# What is left after the first sweeps settles slowly, and calls for ever more over-relaxation.
+_RELAXING, _MAX_RELAXATION = 0.1, 1.75
 # Most sweeps skip a column that is out, if its gradient fell short of its bound by this share.
 _FAR = 0.03
 # The rounding error of a slope, for a column of unit length.
@@ -78,10 +80,10 @@ def _linearise(obs: Any, start: int, stop: int) -> tuple[float, float]:
 
 
 @_inner
-def _measure(storage: Storage, obs: Any, cols: Floats, mass: float) -> None:
-    """Find the columns' variance-weighted means and sums of squares."""
+def _measure(storage: Storage, obs: Any, cols: Floats, some: Ints, mass: float) -> None:
+    """Find some columns' variance-weighted means and sums of squares."""
     (dense, pointers, rows, values), root, variance = storage, obs[ROOT], obs[VARIANCE]
-    for j in range(len(dense)):
+    for j in some:
         total = squares = np.float32(0)
         for i in range(dense.shape[1]):
             total += dense[j, i] * variance[i] * root[i]
@@ -93,11 +95,11 @@ def _measure(storage: Storage, obs: Any, cols: Floats, mass: float) -> None:
 
 
 @_inner
-def _start(storage: Storage, obs: Any, point: Floats) -> None:
+def _start(storage: Storage, obs: Any, order: Ints, point: Floats) -> None:
     (dense, pointers, rows, values), odds, root = storage, obs[ODDS], obs[ROOT]
     for i in range(len(odds)):
         odds[i] = 0
-    for j in range(len(dense)):
+    for j in order:
         beta = np.float32(point[j])
         if beta:
             for i in range(dense.shape[1]):
@@ -199,6 +201,7 @@ def settle(
     storage: Storage,
     obs: Any,
     cols: Floats,
+    orders: Ints,
     strides: Ints,
     level: float,
     tolerance: float,
@@ -209,50 +212,68 @@ def settle(
     """Sweep until no violation met exceeds `tolerance` times its penalty; returns how many sweeps it took.
 
     `point` holds the coefficients and then the constant. Unless told to `measure` the columns' curvature,
-    the first sweeps use that of the last call. A result above `patience` means failure.
+    the first sweeps use that of the last call. A result above `patience` means failure. `orders` holds
+    an order of the columns, and room for another.
+
+    With no `strides`, over-relaxation replaces momentum, and columns that moved are soon visited again.
     """
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
-    _start(storage, obs, point)
+    _start(storage, obs, orders[0], point)
     floor, streak, least, last = _floor(cols, level, point), 0, 0.0, cols[LAST]
-    last_constant, everything, idle = 0.0, True, 0
+    last_constant, idle, rounds, relaxed, some = 0.0, 0, 0, len(strides) == 0, orders[1]
     for sweeps in range(1, patience + 1):
         score, mass = _linearise(obs, np.int64(0), len(root))
-        if (sweeps == 1 and measure) or sweeps % 12 == 0:
-            _measure(storage, obs, cols, mass)
-        settled, constant, onward, moved = True, score / mass, 0.0, 0.0
-        j, stride = len(dense) - 1, strides[sweeps % len(strides)] % max(len(dense), 1)
-        for _ in range(len(dense)):
-            j += stride - len(dense) * (j + stride >= len(dense))
-            beta, l1, l2 = point[j], level * cols[L1, j], level * cols[L2, j]
-            if not (everything or beta or cols[SPARE, j] < _FAR * l1):
-                continue
-            product = np.float32(0)
-            for i in range(dense.shape[1]):
-                product += dense[j, i] * residual[i]
-            slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
-            violation, slack = _violation(slope, beta, l1, l2, floor, tolerance)
-            settled, cols[SPARE, j] = settled & (violation <= slack), -violation
-            if violation <= 0.6 * slack:
-                continue
-            curvature = cols[CURVATURE, j] / (_PUSHED_STEP if sweeps > 2 else _PLAIN_STEP)
-            pull = slope + curvature * beta
-            point[j] = copysign(max(abs(pull) - l1, 0.0), pull) / (curvature + l2)
-            step = np.float32(point[j] - beta)
-            moved += step * curvature * step
-            onward += step * curvature * (point[j] - last[j])
-            constant -= step * cols[MEAN, j]
-            for i in range(dense.shape[1]):
-                residual[i] -= step * dense[j, i] * variance[i]
-            for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
-                residual[rows[k]] -= step * values[k] * variance[rows[k]]
+        constant, onward, moved, count, everything = score / mass, 0.0, 0.0, 0, sweeps == 1 or sweeps % 8 == 3
+        for j in orders[0]:
+            some[count] = j
+            count += everything | (point[j] != 0) | (cols[SPARE, j] < _FAR * level * cols[L1, j])
+        # Over-relaxation leaves no margin for a curvature that has since grown.
+        if (sweeps == 1 and measure) or sweeps % 12 == 0 or (relaxed and sweeps > 1):
+            _measure(storage, obs, cols, some[:count] if relaxed else orders[0], mass)
+        budget, turn = 2 * count * relaxed, 0
+        while True:
+            stride = 1 if relaxed else strides[sweeps % len(strides)] % max(count, 1)
+            reach = min(_PLAIN_STEP + _RELAXING * rounds * relaxed, _MAX_RELAXATION)
+            reach = reach if relaxed or sweeps <= 2 else _PUSHED_STEP
+            settled, kept, place = True, 0, count - 1
+            for _ in range(count):
+                place += stride - count * (place + stride >= count)
+                j = some[np.uint64(place)]
+                beta, l1, l2, product = point[j], level * cols[L1, j], level * cols[L2, j], np.float32(0)
+                for i in range(dense.shape[1]):
+                    product += dense[j, i] * residual[i]
+                slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
+                violation, slack = _violation(slope, beta, l1, l2, floor, tolerance)
+                settled, cols[SPARE, j] = settled & (violation <= slack), -violation
+                if relaxed:
+                    some[kept] = j
+                    kept += violation > 0.2 * slack
+                if violation <= 0.6 * slack:
+                    continue
+                # Over-relaxing a violation that is nearly allowed would only turn it round.
+                curvature = cols[CURVATURE, j] * (1 / reach if violation > 1.5 * slack * relaxed else 1.0)
+                pull = slope + curvature * beta
+                point[j] = copysign(max(abs(pull) - l1, 0.0), pull) / (curvature + l2)
+                step = np.float32(point[j] - beta)
+                moved += step * curvature * step
+                onward += step * curvature * (point[j] - last[j])
+                constant -= step * cols[MEAN, j]
+                for i in range(dense.shape[1]):
+                    residual[i] -= step * dense[j, i] * variance[i]
+                for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+                    residual[rows[k]] -= step * values[k] * variance[rows[k]]
+            budget, count, rounds, turn = budget - count, kept, rounds + 1, turn + 1
+            if settled or budget < 0:
+                break
         point[-1] += constant
         # Only the constant can have taken a long step, and the quadratic model is no guide to one.
-        if settled and abs(constant) < 0.01:
+        if settled and turn == 1 and abs(constant) < 0.01:
             return sweeps
-        everything = sweeps % 8 == 2
         for i in range(len(odds)):
             odds[i] += np.float32(constant) + (before[i] - residual[i]) / (variance[i] * root[i])
+        if relaxed:
+            continue
         # Nesterov's momentum lasts while the sweeps agree with it. If they stop shrinking, it is feeding an
         # oscillation.
         idle = 0 if moved < 0.95 * least else idle + 1

@@ -12,11 +12,13 @@ from causalshrink.design.base import Design
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
-from causalshrink.solvers.orders import STRIDES
+from causalshrink.solvers.orders import STRIDES, by_length
 from causalshrink.solvers.rows import Rows
 from causalshrink.solvers.screening import carried
 
 _FEWEST_SWEEPS = 9
+# With no more entries in a row, columns can share no strong common factor.
+_FEW_FACTORS = 4
 
 
 def thin_columns(design: Design) -> tuple[Matrix, Floats, Floats] | None:
@@ -71,6 +73,10 @@ class NearLogit(ABC):
         self._obs[:], self._obs[:2, :n] = 1e-10, (np.maximum(root, 1e-10), signs)
         self._n, self._root_norm = n, float(np.linalg.norm(root))
         self._patience = 40 + m // 4 if stored else _dense_patience(n, m)
+        self._orders = by_length(self._storage[1])
+        self._strides = (
+            STRIDES[:0] if stored and np.bincount(values.indices).max() <= _FEW_FACTORS else STRIDES
+        )
         self.residuals: list[Any] = []
 
     @staticmethod
@@ -110,6 +116,8 @@ class LogitSweeps(NearLogit):
     def _settle(self, level: float, tolerance: float, point: Floats) -> bool:
         self._measured = level if level < 0.8 * self._measured else self._measured
         task = level, tolerance, self._credit, level == self._measured, point
-        left = self._credit - logit_kernel.settle(self._storage, self._obs, self._cols, STRIDES, *task)
+        left = self._credit - logit_kernel.settle(
+            self._storage, self._obs, self._cols, self._orders, self._strides, *task
+        )
         self._credit = min(left, 2 * self._patience) + self._patience
         return left >= 0

@@ -7,7 +7,7 @@ import numpy as np
 from causalshrink.arrays import Floats, Matrix
 from causalshrink.runtime import checkpoint
 from causalshrink.solvers.gram_kernel import ROUNDING
-from causalshrink.solvers.orders import STRIDES
+from causalshrink.solvers.orders import STRIDES, by_length
 from causalshrink.solvers.regression import Regression
 from causalshrink.solvers.sparse_kernel import extend, settle
 
@@ -47,7 +47,7 @@ class Sweeps:
         noise = 50 * ROUNDING * regression.yty**0.5 * norms
         self._cols = np.array([l1 / 2, l2, noise, norms, xty, np.abs(xty)])
         self._anchor, self._travelled = self._point(np.zeros(columns.p)), 0.0
-        self._scratch = np.zeros(len(self._anchor)), np.empty(columns.p, np.uint64)
+        self._scratch = np.zeros(len(self._anchor)), by_length(values.indptr)
         self._column_cost = values.nnz / columns.p + COLUMN_COST
 
     def _point(self, beta: Floats) -> Floats:
@@ -70,7 +70,7 @@ class Sweeps:
         """Solve one level, mostly on the columns that matter at the level `near`, unless that is too slow."""
         fixed = self._storage, self._cols, self._left_gram, self._anchor, *self._scratch, STRIDES
         task, p = (point, level, self._tolerance, near), self._cols.shape[1]
-        sweeps = int(np.clip(_WORK_PER_CALL / (self._column_cost * p), 16, 4 * _PATIENCE))
+        sweeps = int(min(max(_WORK_PER_CALL / (self._column_cost * p), 16), 4 * _PATIENCE))
         for swept in range(sweeps, _MAX_SWEEPS, sweeps):
             checkpoint()
             done, self._travelled = settle(*fixed, self._travelled, *task, sweeps)
