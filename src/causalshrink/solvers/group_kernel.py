@@ -52,13 +52,31 @@ Last is how far residual / level must have travelled before each group could ent
 """
 
 
-# Reassociation would turn this sum into vector gathers, which are slower than plain loads.
-@register_jitable(_nrt=False, forceinline=True, fastmath=False)
-def _sparse_dot(rows: Any, values: Floats, first: int, stop: int, state: Floats) -> float:
-    total = 0.0
-    for entry in range(np.uint64(first), np.uint64(stop)):
-        total += values[entry] * state[rows[entry]]
-    return total
+# Reassociation would turn these sums into vector gathers, which are slower than plain loads.
+@register_jitable(_nrt=False, fastmath={"contract"})
+def _sparse_gradients(storage: Storage, state: Floats, first: int, size: int, out: Floats) -> None:
+    read, _, pointers, rows, values = storage
+    for k in range(np.uint64(size)):
+        j, total = np.uint64(first) + k, 0.0
+        for i in range(np.uint64(read.shape[1])):
+            total += read[j, i] * state[i]
+        for entry in range(np.uint64(pointers[j]), np.uint64(pointers[j + np.uint64(1)])):
+            total += values[entry] * state[rows[entry]]
+        out[k] = total
+
+
+@register_jitable(_nrt=False, fastmath={"contract"})
+def _sparse_move(storage: Storage, state: Floats, first: int, size: int, steps: Floats) -> None:
+    _, write, pointers, rows, values = storage
+    for i in range(np.uint64(write.shape[1])):
+        total = 0.0
+        for k in range(np.uint64(size)):
+            total += steps[k] * write[np.uint64(first) + k, i]
+        state[i] -= total
+    for k in range(np.uint64(size)):
+        j, step = np.uint64(first) + k, steps[k]
+        for entry in range(np.uint64(pointers[j]), np.uint64(pointers[j + np.uint64(1)] if step else 0)):
+            state[rows[entry]] -= step * values[entry]
 
 
 @_inner
@@ -70,7 +88,9 @@ def _is_dense(storage: Storage) -> bool:
 @_inner
 def _gradients(storage: Storage, state: Floats, first: int, size: int, out: Floats) -> None:
     """Read the gradients of some adjacent columns. Four at a time share each load of the state."""
-    read, _, pointers, rows, values = storage
+    if len(storage[4]):
+        return _sparse_gradients(storage, state, first, size, out)
+    read = storage[0]
     zero, fours = read.dtype.type(0), size - size % 4 if read.shape[1] else 0
     for k in range(0, fours, 4):
         j, a, b, c, d = first + k, zero, zero, zero, zero
@@ -84,14 +104,14 @@ def _gradients(storage: Storage, state: Floats, first: int, size: int, out: Floa
         for i in range(len(row_a)):
             a += row_a[i] * state[i]
         out[k] = a if read.shape[1] else state[first + k]
-    for k in range(size if len(values) else 0):
-        out[k] += _sparse_dot(rows, values, pointers[first + k], pointers[first + k + 1], state)
 
 
 @_inner
 def _move(storage: Storage, state: Floats, first: int, size: int, steps: Floats) -> None:
     """Take steps in some adjacent columns. Four at a time share each store of the state."""
-    _, write, pointers, rows, values = storage
+    if len(storage[4]):
+        return _sparse_move(storage, state, first, size, steps)
+    write = storage[1]
     number, waiting, a, b, c = write.dtype.type, 0, 0, 0, 0
     for d in range(size):
         if steps[d] == 0:
@@ -107,10 +127,6 @@ def _move(storage: Storage, state: Floats, first: int, size: int, steps: Floats)
             for i in range(len(row_a)):
                 state[i] -= by_a * row_a[i] + by_b * row_b[i] + by_c * row_c[i] + by_d * row_d[i]
         waiting, a, b, c = (waiting + 1) & 3, b, c, d
-        if len(values):
-            step = steps[d]
-            for entry in range(np.uint64(pointers[first + d]), np.uint64(pointers[first + d + 1])):
-                state[rows[entry]] -= step * values[entry]
     for _ in range(waiting):
         row_c, by_c = write[first + c], number(steps[c])
         for i in range(len(row_c)):
