@@ -89,7 +89,8 @@ def _is_dense(storage: Storage) -> bool:
 def _gradients(storage: Storage, state: Floats, first: int, size: int, out: Floats) -> None:
     """Read the gradients of some adjacent columns. Four at a time share each load of the state."""
     if len(storage[4]):
-        return _sparse_gradients(storage, state, first, size, out)
+        _sparse_gradients(storage, state, first, size, out)
+        return
     read = storage[0]
     zero, fours = read.dtype.type(0), size - size % 4 if read.shape[1] else 0
     for k in range(0, fours, 4):
@@ -110,7 +111,8 @@ def _gradients(storage: Storage, state: Floats, first: int, size: int, out: Floa
 def _move(storage: Storage, state: Floats, first: int, size: int, steps: Floats) -> None:
     """Take steps in some adjacent columns. Four at a time share each store of the state."""
     if len(storage[4]):
-        return _sparse_move(storage, state, first, size, steps)
+        _sparse_move(storage, state, first, size, steps)
+        return
     write = storage[1]
     number, waiting, a, b, c = write.dtype.type, 0, 0, 0, 0
     for d in range(size):
