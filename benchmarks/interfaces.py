@@ -232,9 +232,11 @@ def forms(case):
         "CSR": sparse.csr_array(x),
         "CSC": sparse.csc_array(x),
     }
-    others = frame.astype("Float64"), pl.from_pandas(frame), pa.Table.from_pandas(frame)
+    # Columns that lay side by side in memory would let polars hand them over without a copy.
+    others = frame.astype("Float64"), pl.from_pandas(separate), pa.Table.from_pandas(separate)
     text = frame.iloc[:, : -len(LABELS)].assign(region=LABELS[x[:, -len(LABELS) :].argmax(axis=1)])
-    frames = dict(zip(FRAMES, (frame, separate, mixed, *others, text, pl.from_pandas(text)), strict=True))
+    polars_text = others[1][list(text)[:-1]].with_columns(pl.from_pandas(text["region"]))
+    frames = dict(zip(FRAMES, (frame, separate, mixed, *others, text, polars_text), strict=True))
     return (
         {name: replace(case, x=array) for name, array in arrays.items()}
         | {

@@ -120,6 +120,23 @@ def test_logits_on_word_counts_need_no_newton_step(seed, monkeypatch):
     assert max(counts) < 200
 
 
+@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("levels", [(1500, 1200), (1400, 1000, 600, 200)], ids=str)
+def test_logits_on_overlapping_factors_take_few_sweeps(levels, share, monkeypatch):
+    rng, counts, settle = np.random.default_rng(0), [], logit_kernel.settle
+    shared = rng.integers(levels[0], size=4000)
+    codes = [np.where(rng.random(4000) < 0.7, shared % k, rng.integers(k, size=4000)) for k in levels]
+    x = sparse.hstack([sparse.csc_array((np.ones(4000), (np.arange(4000), each))) for each in codes]).tocsc()
+    x, response = with_response(x[:, np.flatnonzero(x.sum(axis=0))], rng)
+    y = (response > np.quantile(response, 1 - share)) * 1.0
+    monkeypatch.setattr(logit_kernel, "settle", lambda *task: counts.append(settle(*task)) or counts[-1])
+    monkeypatch.setattr(logit.Logit, "_step", refuse)
+    path = cs.logistic_path(x, y)
+    residuals = y[:, None] - special.expit(x @ path.coefs.T + path.intercepts)
+    assert violation(*pulls(x, residuals, path)) < 1e-3
+    assert sum(counts) < 2000
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("model", [cs.LogisticLasso, cs.LogisticRidge])
 def test_sparse_folds_are_swept_and_agree_with_dense_ones(model, weighted, monkeypatch):

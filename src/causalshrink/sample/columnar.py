@@ -63,12 +63,15 @@ def _numeric_runs(wrapped: Any, names: list[str]) -> Iterator[tuple[int, Any]]:
     if not (polars or wrapped.implementation.is_pyarrow()) or not (n and worth_copying(n, p)):
         return
     stop = 0
-    for dtype, run in itertools.groupby(native.dtypes if polars else native.schema.types):
+    # polars' types are slow to compare, and its plain numeric ones have a class each.
+    for dtype, run in itertools.groupby(map(type, native.dtypes) if polars else native.schema.types):
         start, stop = stop, stop + len(list(run))
         if stop - start >= LONG_RUN and (kind := _PLAIN.fullmatch(str(dtype).lower())):
             some = names[start:stop]
             block = (
-                native[some].to_numpy() if polars else _arrow_matrix(native.select(some), bool(kind["real"]))
+                native[some].to_numpy()
+                if polars
+                else _arrow_matrix(native.select(range(start, stop)), bool(kind["real"]))
             )
             # Nulls turn integers into floats, and booleans into objects.
             if block.dtype.kind in ("f" if kind["real"] else "iub"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -247,9 +246,9 @@ def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], positions: In
     """Columns of real numbers as one matrix, which is read-only if it is the frame's own."""
     if len(names) == 1:
         return read_only(as_numbers(frame[names[0]], role)[:, None])
+    # pandas' own types are slow to hash, so they are not gathered into a set.
     dtypes = frame.dtypes.to_numpy()
-    counts = Counter(dtypes[positions].tolist())
-    compact = sum(count for dtype, count in counts.items() if getattr(dtype, "itemsize", 0) < 4)
+    compact = sum(getattr(dtype, "itemsize", 0) < 4 for dtype in dtypes[positions].tolist())
     what = f"{role}=, with {compact:,} columns of booleans, small integers or sparse values,"
     check_size(len(frame) * compact, what, "Pass a SciPy sparse matrix, or the factors behind the dummies.")
     consecutive = bool(np.all(np.diff(positions) == 1))
@@ -259,7 +258,7 @@ def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], positions: In
         whole = (
             consecutive
             and len(names) > 0.9 * len(dtypes)
-            and all(each.kind in "fiub" for each in set(dtypes))
+            and all(each.kind in "fiub" for each in np.delete(dtypes, positions))
         )
         matrix = _floats(frame)[:, part] if whole else _floats(frame.iloc[:, part])
         first = frame[names[0]].values
@@ -275,6 +274,6 @@ def numeric_matrix(frame: pd.DataFrame, names: Sequence[Hashable], positions: In
 
 
 def _floats(frame: pd.DataFrame) -> Floats:
-    if all(map(is_plain_number, set(frame.dtypes.to_numpy()))):
+    if all(map(is_plain_number, frame.dtypes.to_numpy())):
         return frame.to_numpy(dtype=float)
     return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)

@@ -121,7 +121,7 @@ class Logit(screening.Problem):
         self._model: _Curvature | None = None
         self._near: NearLogit | None = None
         self._methods: list[type[NearLogit]] = [LogitSweeps, LogitSteps]
-        self._rows = Rows(self.columns)
+        self._rows, self._rough = Rows(self.columns), False
         # Checking many levels together is quicker, unless their residuals outgrow the cache.
         whole = self.usable.sum() <= screening.ALL_AT_ONCE and self.columns.n <= 2000
         tiny = self.columns.n * self.columns.p <= TINY_CELLS
@@ -138,6 +138,7 @@ class Logit(screening.Problem):
 
     def path(self, levels: Floats, tolerance: float) -> tuple[Floats, Floats]:
         """The intercepts, for centred columns, and the coefficients at decreasing levels."""
+        self._rough = tolerance > 0
         coefs = screening.follow(self, levels, tolerance)
         return np.array([self._intercepts.get(level, self._null) for level in levels]), coefs
 
@@ -149,9 +150,9 @@ class Logit(screening.Problem):
         chosen = super().working_set(expected, levels, required)
         n, p = self.columns.n, int(np.count_nonzero(self.usable))
         stepped = LogitSweeps not in self._methods or prefers_steps(n, int(np.count_nonzero(chosen)))
-        if not stepped or self.columns.design.sparse_columns() or not within_limit(n * p):
+        if not (stepped and self._rough) or self.columns.design.sparse_columns() or not within_limit(n * p):
             return chosen
-        # Steps start afresh on each new set, which costs them more than spare columns do.
+        # Steps start afresh on each new set, which costs a rough path more than spare columns do.
         held = np.isin(np.arange(len(chosen)), self._index) & self.usable
         if held[chosen].all():
             return held
