@@ -82,6 +82,28 @@ def test_tall_paths_are_checked_again_where_rounding_nears_the_penalty():
     assert violation(X, y, cs.logistic_path(X, y, levels)) < 1e-3
 
 
+@pytest.mark.parametrize("n", [8000, 100_000])
+@pytest.mark.parametrize("seed", [0, 3])
+def test_exact_fits_converge_on_many_equal_rows(seed, n):
+    rng = np.random.default_rng(seed)
+    group = rng.integers(20, size=n)
+    X, y = np.eye(20)[group], (group == 0) & (rng.random(n) < 0.9)
+    assert violation(X, y, cs.logistic_path(X, y, cs.logistic_path(X, y).penalties[::5])) < 1e-7
+
+
+def test_spare_columns_go_once_quick_steps_have_failed(monkeypatch):
+    rng, widths, measure = np.random.default_rng(0), [], logit._Curvature.__init__
+    X, y = np.exp(rng.normal(size=(4000, 280)) / 5 + 2 * rng.normal(size=(4000, 1))), np.arange(4000) < 4
+
+    def watched(model, design, *rest):
+        widths.append(design.shape[1])
+        measure(model, design, *rest)
+
+    monkeypatch.setattr(logit._Curvature, "__init__", watched)
+    assert violation(X, y, cs.logistic_path(X, y)) < 1e-3
+    assert np.median(widths) < 200
+
+
 def test_a_tall_path_needs_no_copy_past_the_size_limit(monkeypatch):
     X, y = draw(20_000, 20)
     monkeypatch.setenv("CAUSALSHRINK_MAX_GB", "0.002")

@@ -121,7 +121,7 @@ class Logit(screening.Problem):
         self._model: _Curvature | None = None
         self._near: NearLogit | None = None
         self._methods: list[type[NearLogit]] = [LogitSweeps, LogitSteps]
-        self._rows, self._rough = Rows(self.columns), False
+        self._rows, self._rough, self._widened = Rows(self.columns), False, False
         # Checking many levels together is quicker, unless their residuals outgrow the cache.
         whole = self.usable.sum() <= screening.ALL_AT_ONCE and self.columns.n <= 2000
         tiny = self.columns.n * self.columns.p <= TINY_CELLS
@@ -147,11 +147,18 @@ class Logit(screening.Problem):
         return min(self.batch, len(levels)) if whole else super().together(levels)
 
     def working_set(self, expected: Floats, levels: Floats, required: Mask) -> Mask:
+        stepping = LogitSteps in self._methods
+        if self._widened and not stepping:
+            # The steps have failed, and what follows them pays dearly for spare columns.
+            self._widened, expected = False, self.entry_levels()[-1]
+            required = np.isinf(expected)
+            required[self._index] |= self._last != 0
         chosen = super().working_set(expected, levels, required)
         n, p = self.columns.n, int(np.count_nonzero(self.usable))
-        stepped = LogitSweeps not in self._methods or prefers_steps(n, int(np.count_nonzero(chosen)))
-        if not (stepped and self._rough) or self.columns.design.sparse_columns() or not within_limit(n * p):
+        stepping &= LogitSweeps not in self._methods or prefers_steps(n, int(np.count_nonzero(chosen)))
+        if not (stepping and self._rough) or self.columns.design.sparse_columns() or not within_limit(n * p):
             return chosen
+        self._widened = True
         # Steps start afresh on each new set, which costs a rough path more than spare columns do.
         held = np.isin(np.arange(len(chosen)), self._index) & self.usable
         if held[chosen].all():
@@ -174,10 +181,9 @@ class Logit(screening.Problem):
         intercepts = np.full(len(levels), next(reversed(self._intercepts.values()), self._null))
         near = self._approach(intercepts, starts, levels, tolerances)
         if self._near and tolerances.min() > 1.25 * _FINEST and 0 < near == len(self._near.residuals):
-            self._intercepts.update(zip(levels[:near].tolist(), intercepts[:near].tolist(), strict=True))
-            self._residuals = np.array(self._near.residuals, dtype=float)
-            return starts[:near]
-        some = slice(near or _NEWTON_BATCH)
+            residuals = np.array(self._near.residuals, dtype=float)
+            return self._accept(levels[:near], intercepts[:near], starts[:near], residuals)
+        some = slice(near or (1 if self._widened else _NEWTON_BATCH))
         levels, tolerances = levels[some], tolerances[some]
         points = self._evaluate(intercepts[some], starts[some], levels)
         gradients, excess = self._check(points, levels, tolerances)
@@ -189,9 +195,12 @@ class Logit(screening.Problem):
             points = self._evaluate(intercepts[some], starts[some], levels)
             gradients, excess = self._check(points, levels, tolerances)
         self._newton(points, gradients, excess, levels, tolerances)
-        self._intercepts.update(zip(levels.tolist(), points.intercepts.tolist(), strict=True))
-        self._residuals = points.residuals
-        return points.coefs
+        return self._accept(levels, points.intercepts, points.coefs, points.residuals)
+
+    def _accept(self, levels: Floats, intercepts: Floats, coefs: Floats, residuals: Floats) -> Floats:
+        self._intercepts.update(zip(levels.tolist(), intercepts.tolist(), strict=True))
+        self._last, self._residuals = coefs[-1], residuals
+        return coefs
 
     def _restrict(self, index: Ints) -> None:
         if not np.array_equal(index, self._index):
@@ -211,7 +220,7 @@ class Logit(screening.Problem):
                 self._near = method(self._design, *held, self.columns.root, self._signs, self._weights)
             near = self._near.improve(intercepts, starts, levels, np.maximum(share * tolerances, _FINEST))
             # Columns too collinear at one level are so at the next, but a wide Hessian is worse still.
-            if near < len(levels) and len(self._index) <= _MAX_GRAM_WIDTH:
+            if near < len(levels) and (method is LogitSteps or len(self._index) <= _MAX_GRAM_WIDTH):
                 self._methods.remove(method)
             if near:
                 return near
@@ -246,17 +255,17 @@ class Logit(screening.Problem):
         raise lasso.not_converged(levels[pending[0]], "logit")
 
     def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats) -> _Points:
-        # One array holds the margins, then 1 / P(the other class), then the residuals.
-        values = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
-        values += intercepts[:, None]
-        values *= self._signs
-        margins = np.minimum(values, 500, out=values) @ self._mass
-        np.exp(values, out=values)
-        values += 1
-        deviance = 2 * (np.log(values) @ self._mass - margins)
+        against = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
+        against += intercepts[:, None]
+        against *= -self._signs
+        odds = np.exp(np.clip(against, -500, 500))
+        # The line search must see tiny gains. Unlike a product, a sum loses no digits on many equal rows.
+        losses = np.maximum(np.log1p(odds), against, out=against)
+        deviance = 2 * np.multiply(losses, self._mass, out=losses).sum(axis=1)
         penalty = np.abs(coefs) @ self._weights.l1 + np.square(coefs) @ self._weights.l2
-        np.divide(self._signs * self.columns.root, values, out=values)
-        return _Points(intercepts, coefs, values, deviance + levels * penalty)
+        odds /= np.add(odds, 1, out=losses)
+        odds *= self._signs * self.columns.root
+        return _Points(intercepts, coefs, odds, deviance + levels * penalty)
 
     def _check(self, points: _Points, levels: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
         """The gradients, and each level's worst optimality violation as a multiple of what is allowed."""
