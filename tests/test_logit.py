@@ -82,6 +82,14 @@ def test_tall_paths_are_checked_again_where_rounding_nears_the_penalty():
     assert violation(X, y, cs.logistic_path(X, y, levels)) < 1e-3
 
 
+@pytest.mark.parametrize(("seed", "n", "p", "strength"), [(1, 150, 200, 3), (11, 80, 500, 20)])
+def test_short_principal_components_do_not_loosen_a_ridge_path(seed, n, p, strength):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) / 100 + rng.normal(size=(n, 1))
+    y, weights = strength * X[:, 0] > rng.logistic(size=n), rng.lognormal(0, 3, n)
+    assert violation(X, y, cs.logistic_path(X, y, l1_ratio=0, sample_weight=weights), 0, weights) < 1e-3
+
+
 @pytest.mark.parametrize("n", [8000, 100_000])
 @pytest.mark.parametrize("seed", [0, 3])
 def test_exact_fits_converge_on_many_equal_rows(seed, n):

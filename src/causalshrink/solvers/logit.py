@@ -277,7 +277,12 @@ class Logit(screening.Problem):
         # The intercept and the columns without a threshold are held to a tenth of the strongest penalty.
         bounds /= self._norms
         common = np.max(bounds, axis=1, initial=0.0) / 10
-        np.maximum(bounds, common[:, None], out=bounds, where=self._weights.l1 == 0)
+        floors, l2 = common[:, None], self._weights.l2
+        if not self._weights.l1.any() and l2.any():
+            # Short principal components would otherwise loosen the hold on long ones.
+            own = np.outer(levels * np.max(sizes * l2**0.5, axis=1) / 10, l2**0.5 / self._norms)
+            floors = np.minimum(floors, np.where(l2 > 0, own, np.inf))
+        np.maximum(bounds, floors, out=bounds, where=self._weights.l1 == 0)
         rounding = _ROUNDING * (self._y_norm + sizes @ self._norms / 100)
         allowed = (tolerances[:, None] * bounds + rounding[:, None]) * self._norms
         of_intercept = np.abs(sums) / self.columns.mass**0.5 / (5 * tolerances * common + rounding)

@@ -189,7 +189,7 @@ def _rotated_ridge(regression: Regression, components: Floats, levels: Floats, t
     rotated = Regression(Columns(DenseDesign(components), regression.columns.root), regression.y)
     weights = lasso.Weights(np.zeros(components.shape[1]), np.ones(components.shape[1]))
     # Rotating back can gather several small violations in one column.
-    return Logit(rotated, weights).path(levels, tolerance / 5)
+    return Logit(rotated, weights).path(levels, tolerance / 1.5)
 
 
 def best_intercept(regression: Regression, coefs: Floats) -> float:

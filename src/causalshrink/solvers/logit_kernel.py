@@ -25,7 +25,7 @@ Storage = tuple[Any, Ints, Any, Any]
 # The rows of `obs`, which has a column an observation, and of `cols`. The caller fills the first two.
 # LAST is where the last sweep left a coefficient, and SPARE how far its gradient was from its bound.
 ROOT, SIGN, ODDS, RESIDUAL, BEFORE, VARIANCE, LAST_ODDS, OBS_ROWS = range(8)
-L1, L2, MEAN, CURVATURE, LAST, SPARE, COLS_ROWS = range(7)
+L1, L2, MEAN, CURVATURE, LAST, SPARE, FLOOR, COLS_ROWS = range(8)
 
 # Correlated columns settle sooner if a plain step goes a little too far, and one with momentum stops short.
 _PLAIN_STEP, _PUSHED_STEP = 1.15, 0.62
@@ -112,12 +112,18 @@ def _start(storage: Storage, obs: Any, order: Ints, point: Floats) -> None:
 
 
 @_inner
-def _floor(cols: Floats, level: float, point: Floats) -> float:
-    """What stands for the penalty of a column without a threshold: a twentieth of the strongest."""
-    floor = 0.0
+def _set_floors(cols: Floats, level: float, point: Floats) -> None:
+    """A twentieth of the strongest penalty stands for that of a column without a threshold.
+
+    Under a ridge it is also measured in the ridge's own units, where short columns cannot inflate it.
+    """
+    strongest = ridge = 0.0
     for j in range(cols.shape[1]):
-        floor = max(floor, level * (cols[L1, j] + cols[L2, j] * abs(point[j])) / 20)
-    return floor
+        strongest = max(strongest, cols[L1, j] + cols[L2, j] * abs(point[j]))
+        ridge = max(ridge, cols[L2, j] * point[j] * point[j])
+    for j in range(cols.shape[1]):
+        own = (ridge * cols[L2, j]) ** 0.5 if cols[L2, j] else strongest
+        cols[FLOOR, j] = level * min(strongest, own) / 20
 
 
 @_in_order
@@ -186,11 +192,11 @@ def survey(
         score, mass = _linearise(obs, start, start + length)
         slopes[m], slopes[m + 1] = slopes[m] + score, slopes[m + 1] + mass
         _add_slopes(dense, obs, slopes, start, start + length)
-    floor = _floor(cols, level, point)
+    _set_floors(cols, level, point)
     worst, least = 0.0, np.inf
     for j in range(m):
         violation, slack = _violation(
-            slopes[j], point[j], level * cols[L1, j], level * cols[L2, j], floor, tolerance
+            slopes[j], point[j], level * cols[L1, j], level * cols[L2, j], cols[FLOOR, j], tolerance
         )
         worst, least = max(worst, violation / slack), min(least, slack)
     return max(worst, abs(slopes[m]) / slopes[m + 1] ** 0.5 / least), least
@@ -220,7 +226,8 @@ def settle(
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
     _start(storage, obs, orders[0], point)
-    floor, streak, least, last = _floor(cols, level, point), 0, 0.0, cols[LAST]
+    _set_floors(cols, level, point)
+    streak, least, last = 0, 0.0, cols[LAST]
     last_constant, idle, rounds, relaxed, some = 0.0, 0, 0, len(strides) == 0, orders[1]
     for sweeps in range(1, patience + 1):
         score, mass = _linearise(obs, np.int64(0), len(root))
@@ -244,7 +251,7 @@ def settle(
                 for i in range(dense.shape[1]):
                     product += dense[j, i] * residual[i]
                 slope = product + _sparse_dot(storage, j, residual) - constant * mass * cols[MEAN, j]
-                violation, slack = _violation(slope, beta, l1, l2, floor, tolerance)
+                violation, slack = _violation(slope, beta, l1, l2, cols[FLOOR, j], tolerance)
                 settled, cols[SPARE, j] = settled & (violation <= slack), -violation
                 if relaxed:
                     some[kept] = j

@@ -26,7 +26,7 @@ Storage = tuple[Ints, Ints, Floats, Floats, Floats, Floats]
 # The rows of `cols`. NOISE is a gradient's rounding error, and SLOPE its latest value.
 L1, L2, NOISE, NORM, SLOPE, CEILING = range(6)
 # Moving a column well before it violates its condition spares most levels a second full check. A short
-# one costs less to move every time than to decide about.
+# one that is in costs less to move every time than to decide about.
 _EARLY, _SHORT = 0.35, 32
 # After the plain sweeps, a column that is out is swept only within this share of what lets it in.
 _PLAIN_SWEEPS, _NEAR = 2, 0.98
@@ -88,7 +88,8 @@ def _sweep(
         violation = abs(slope - l2 * beta[j] - copysign(l1, beta[j])) if beta[j] else abs(slope) - l1
         violation *= 1 / (tolerance * l1 + cols[NOISE, j])
         worst = max(worst, violation)
-        if violation <= (1.0 if checking else _EARLY * (pointers[j + 1] - pointers[j] > _SHORT)):
+        eager = (beta[j] != 0) & (pointers[j + 1] - pointers[j] <= _SHORT)
+        if violation <= (1.0 if checking else 0.0 if eager else _EARLY):
             continue
         curvature = norm * norm
         pull = slope + curvature * beta[j]
