@@ -102,6 +102,15 @@ def test_exact_sparse_paths_factorise_only_small_supports(shares, monkeypatch):
     assert max(widths) < 500 and (np.count_nonzero(path.coefs[-1]) > 500) == (shares[-1] < 0.1)
 
 
+@pytest.mark.parametrize("n", [30, 150])
+def test_wide_group_paths_whose_terms_nearly_cancel(n):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 360)) / 30 + rng.normal(size=(n, 1))
+    y = 30 * (x[:, 0] - x[:, 7]) + rng.normal(size=n)
+    path = cs.group_lasso_path(x, y, groups=np.arange(360) // 4)
+    assert group_violation(*linear_pulls(x, y, path)) < 1e-3
+
+
 def test_sparse_sweeps_that_are_cut_into_short_calls(monkeypatch):
     x, y = word_counts(300, 2000, 0)
     monkeypatch.setattr("causalshrink.solvers.sweeps._WORK_PER_CALL", 0)

@@ -23,6 +23,7 @@ from causalshrink.solvers.orders import STRIDES
 from causalshrink.solvers.regression import Columns, Regression
 
 _MAX_ROUNDS = 20_000
+_SINGLE_ROUNDING = 1e-7
 # With every column in the working set, there is nothing to check between batches. They are then limited
 # only so that their temporaries are reused, and do not need fresh memory.
 _BATCH, _BATCH_CELLS = 10, 30_000
@@ -128,6 +129,7 @@ class GroupProblem(screening.Problem):
         # Rounding error follows the whole response, including what the free columns explain.
         whole = self._entry(regression.xty[None])[0, ~self._free] if self._free.any() else []
         self._top = float(np.max(whole, initial=screening.largest_level(self)))
+        self._may_round = 1e-12 < self._top < 1e12
         smooth = (self.l1 == 0) & (self.weights > 0)
         self.spectra = Spectra(np.bincount(self.groups[self.usable], minlength=len(smooth)) * smooth)
 
@@ -153,7 +155,7 @@ class GroupProblem(screening.Problem):
     def solve(self, index: Ints, levels: Floats, starts: Floats, tolerances: Floats) -> Floats:
         order = np.argsort(self.groups[index], kind="stable")
         # Single precision is enough while products stay in range and rounding far below the tolerance.
-        rough = 1e-12 < self._top < 1e12 and bool(np.min(tolerances * levels) > 4e-6 * self._top)
+        rough = self._may_round and bool(np.min(tolerances * levels) > 4e-6 * self._top)
         if self._set is None or self._set.rough > rough or not np.array_equal(self._set.index, index[order]):
             self._set = _WorkingSet(self, index[order], rough=rough)
         scale = self._set.scale
@@ -161,6 +163,9 @@ class GroupProblem(screening.Problem):
         guesses, solved = (starts if in_order else starts.take(order, axis=1)) * scale, np.empty(starts.shape)
         for k, (level, tolerance) in enumerate(zip(levels.tolist(), tolerances.tolist(), strict=True)):
             self._set.minimise(level, screening.carried(guesses, solved, k, self._set.span), tolerance)
+            if self._set.rounding(solved[k]) > tolerance * level / 10:
+                self._may_round, self._set = False, _WorkingSet(self, self._set.index, rough=False)
+                self._set.minimise(level, solved[k], tolerance)
         self._tolerance = min(float(tolerances.min()), lasso.PATH_TOLERANCE)
         solved *= 1 / scale
         self._last = solved if in_order else solved.take(np.argsort(order), axis=1), index
@@ -185,7 +190,10 @@ class _WorkingSet:
         blocks, bounds = np.empty((len(index), width)), np.empty(len(present))
         group_kernel.diagonal_blocks(storage, states[0], self.edges, blocks, bounds)
         near, spectra = np.ones(len(present), dtype=bool), problem.spectra.of(present, swept.fresh[first])
-        due = np.zeros(len(present) + 1)
+        due, shares = np.zeros(len(present) + 1), self.weights + self.l1
+        self._squares = self.regression.columns.sq_norms[index] / self.scale**2
+        reach = self._squares**0.5 / np.repeat(np.where(shares > 0, shares, np.inf), self.sizes)
+        self._blur = _SINGLE_ROUNDING * float(reach.max(initial=0)) * (swept.origin.dtype == np.float32)
         self._groups = self.edges, blocks, bounds, self.weights, self.l1, near, *spectra, due
         self._problem = storage, swept.origin, swept.implicit, self._groups, self.regression.yty**0.5, states
         # Wide groups hide a solution's errors from the fit, and a trend over one level would magnify them.
@@ -196,6 +204,10 @@ class _WorkingSet:
         # A call to the kernel lasts about as long as a Newton step, or as Ctrl-C can wait. It ends sooner
         # if momentum would otherwise pile up rounding error in the state.
         self._sweeps = int(np.clip(min(_newton_cost(len(index)), 3e8) / self._sweep_cost, 20, 200))
+
+    def rounding(self, u: Floats) -> float:
+        """How far single precision can put a violation out, as a level. Terms that cancel make it large."""
+        return self._blur and self._blur * float((u * u) @ self._squares) ** 0.5
 
     def minimise(self, level: float, u: Floats, tolerance: float) -> None:
         """Overwrite the start `u` with the solution at one level."""
