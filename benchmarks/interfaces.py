@@ -153,7 +153,7 @@ def peer_calls(case):
         import pyfixest
 
         frame = pd.DataFrame(np.column_stack([y, d, case.z, x])).add_prefix("v")
-        return pyfixest.feols(f"v0 ~ {' + '.join(frame.columns[5:])} | v1 ~ v2 + v3 + v4", frame, "hetero")
+        return pyfixest.feols(f"v0 ~ {' + '.join(frame.columns[5:])} + [v1 ~ v2 + v3 + v4]", frame, "hetero")
 
     def hdmpy(method=None):
         import hdmpy

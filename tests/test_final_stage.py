@@ -46,10 +46,9 @@ def test_matches_pyfixest(panel, absorb, weights, cluster, direct, monkeypatch):
     demeaner = pyfixest.MapDemeaner(fixef_tol=1e-13)
     for ours, theirs in [("CR1", {"CRV1": cluster})] if cluster else [("iid", "iid"), ("HC1", "hetero")]:
         fit = cs.ols(panel, **ROLES, absorb=absorb, weights=weights, cluster=cluster, vcov=ours)
-        other = pyfixest.feols(
-            f"y ~ d + d2 + x0 + x1 + x2 | {absorb}", panel, vcov=theirs, weights=weights, demeaner=demeaner
-        )
-        assert fit.nobs == other._N
+        formula = f"y ~ d + d2 + x0 + x1 + x2 | {absorb.replace('^', ':')}"
+        other = pyfixest.feols(formula, panel, vcov=theirs, weights=weights, demeaner=demeaner)
+        assert fit.nobs == other.sample_info.n_obs
         assert_close(fit.params, other.coef()[:2])
         assert_close(fit.bse, other.se()[:2])
         assert_close(fit.conf_int(), other.confint()[:2])

@@ -168,7 +168,7 @@ def test_the_elastic_net_agrees_with_a_convex_solver():
 @pytest.mark.parametrize("p", [12, 250])
 def test_ridge_agrees_with_scikit_learn(p):
     X, y = draw(p=p)
-    theirs = LogisticRegression(C=1 / 30, solver="newton-cholesky", tol=1e-13).fit(X, y)
+    theirs = LogisticRegression(alpha=30, solver="newton-cholesky", tol=1e-13).fit(X, y)
     ours = cs.LogisticRidge(30, standardize=False).fit(X, y)
     assert_close(ours.predict_proba(X), theirs.predict_proba(X))
 

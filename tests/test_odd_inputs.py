@@ -249,7 +249,7 @@ def test_any_kind_of_label_acts_as_its_codes():
             return False
         np.testing.assert_allclose([fit.params, fit.bse], [other.params, other.bse], rtol=1e-5)
         models = (attempt(cs.Ridge(1.0, formula="y ~ C(g) * d").fit, each) for each in (odd, plain))
-        found, expected = map(attempt, (model.predict for model in models), (odd, plain))
+        found, expected = map(attempt, (model.predict for model in models), (odd, plain), strict=True)
         np.testing.assert_allclose(found, expected, atol=1e-6 * np.nanmax(np.abs(expected)))
         return True
 

@@ -116,7 +116,7 @@ def test_the_users_arrays_are_left_alone_and_not_kept(order):
     before = X.copy(), y.copy(), weights.copy()
     for model in (cs.Lasso(), cs.Ridge()):
         assert len(pickle.dumps(model.fit(X, y, weights))) < 10_000
-    assert all(map(np.array_equal, (X, y, weights), before))
+    assert all(map(np.array_equal, (X, y, weights), before, strict=True))
 
 
 def test_paths_do_not_import_scikit_learn():

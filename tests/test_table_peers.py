@@ -1,5 +1,7 @@
 """Other libraries' results in our tables, and ours in theirs."""
 
+import warnings
+
 import linearmodels
 import maketables
 import numpy as np
@@ -66,12 +68,37 @@ def test_effects_and_clusters_line_up_across_libraries(data):
 def test_first_stages_and_their_strength_agree_across_libraries(data):
     fits = [
         linearmodels.IV2SLS.from_formula("y ~ 1 + [x ~ z + w]", data).fit(debiased=True),
-        pyfixest.feols("y ~ 1 | x ~ z + w", data, vcov="hetero"),
+        pyfixest.feols("y ~ 1 + [x ~ z + w]", data, vcov="hetero"),
     ]
     stage = smf.ols("x ~ z + w", data).fit(cov_type="HC1")
     frame = cs.table(fits, first_stage=True).to_frame(formatted=False)
     assert frame.loc[("First stage", "z", "estimate")].tolist() == pytest.approx([stage.params["z"]] * 2)
     assert frame.loc[("", "First-stage F", "value")].tolist() == pytest.approx([stage.fvalue] * 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("by", "options", "clusters"),
+    [
+        ("firm + year", {}, "19 and 10"),
+        ("firm + year", {"lean": True, "ssc": pyfixest.ssc(G_df="conventional")}, "19 and 10"),
+        ("firm + year", {"lean": True}, None),
+        ("firm", {"lean": True}, "19"),
+    ],
+)
+def test_pyfixest_cluster_counts_are_those_of_its_sample_or_left_out(data, by, options, clusters):
+    holed = data.assign(y=data["y"].where(data["firm"] > 0))
+    with warnings.catch_warnings(action="ignore"):
+        fit = pyfixest.feols("y ~ [x ~ z]", holed, vcov={"CRV1": by}, **options)
+    shown = cs.table(fit, first_stage=True).to_frame().iloc[:, 0]
+    assert (shown["Observations"], shown.get("Clusters")) == ("190", clusters)
+
+
+def test_a_fit_of_an_old_pyfixest_is_refused_with_the_remedy():
+    old = type("Feols", (), {"__module__": "pyfixest.estimation", "confint": None})()
+    for first_stage in (False, True):
+        with pytest.raises(cs.InputError, match="Upgrade pyfixest"):
+            cs.table(old, first_stage=first_stage)
 
 
 def test_other_kinds_of_model(data):
@@ -85,7 +112,7 @@ def test_other_kinds_of_model(data):
         quantile.params["Intercept"],
     ]
     assert "QuantReg's own" in str(cs.table(quantile))
-    several = cs.table(pyfixest.feols("y + w ~ x", data)).to_frame()
+    several = cs.table(pyfixest.feols("sw(y, w) ~ x", data)).to_frame()
     assert list(several.columns) == ["y / OLS (1)", "w / OLS (2)"]
 
 

@@ -50,7 +50,10 @@ def test_matches_pyfixest(panel, absorb, weights, cluster):
     for ours, theirs in [("CR1", {"CRV1": cluster})] if cluster else [("iid", "iid"), ("HC1", "hetero")]:
         fit = cs.tsls(panel, **ONE, absorb=absorb, weights=weights, cluster=cluster, vcov=ours)
         other = pyfixest.feols(
-            f"y ~ x0 + x1 + x2 | {absorb} | d ~ z0 + z1 + z2", panel, vcov=theirs, **options
+            f"y ~ x0 + x1 + x2 + [d ~ z0 + z1 + z2] | {absorb.replace('^', ':')}",
+            panel,
+            vcov=theirs,
+            **options,
         )
         assert_close(fit.params, other.coef()["d"])
         assert_close(fit.bse, other.se()["d"])

@@ -40,7 +40,7 @@ def census_two_stage() -> Timed:
     cells = pd.get_dummies(data[["yob", "sob"]].astype("category"), drop_first=True).assign(every=True)
     z = {f"{q}_{name}": (data[q] & cells[name]).astype(float) for q in ("q2", "q3", "q4") for name in cells}
     frame = pd.concat([data.astype({"education": float, "yob": int}), pd.DataFrame(z)], axis=1)
-    formula = f"lwage ~ 1 | sob^yob | education ~ {' + '.join(z)}"
+    formula = f"lwage ~ [education ~ {' + '.join(z)}] | sob:yob"
     return best_time(lambda: quietly(pyfixest.feols, formula, frame, vcov="hetero").coef().iloc[0])
 
 
@@ -64,7 +64,7 @@ def judges(n: int = 100_000, count: int = 200) -> Field:
         import pyfixest
 
         z = pd.get_dummies(data.judge, prefix="z", dtype=float).loc[:, np.arange(count) % 10 > 0]
-        formula = f"y ~ {' + '.join(controls)} | court | d ~ {' + '.join(z)}"
+        formula = f"y ~ {' + '.join(controls)} + [d ~ {' + '.join(z)}] | court"
         return quietly(pyfixest.feols, formula, data.join(z), vcov="hetero").coef()["d"]
 
     roles = {

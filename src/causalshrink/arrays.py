@@ -1,16 +1,16 @@
 """Type names shared by every layer, and arrays laid out for compiled loops."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Matrix: TypeAlias = Any
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
+type Matrix = Any
 """A two-dimensional NumPy array or a SciPy sparse array."""
-Variable: TypeAlias = Any
+type Variable = Any
 """A column name, a list of names, a formula, or an array, Series, frame or sparse matrix."""
 
 

@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from causalshrink.errors import InputError, recording
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 # Asking the system takes longer than filling a matrix that is much smaller than this.
 _UNCHECKED_GB = 0.05
@@ -216,7 +213,7 @@ def checkpoint() -> None:
         raise KeyboardInterrupt
 
 
-def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+def in_threads[Item, Output](function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
     """Map a function that releases the interpreter lock over items, each with single-threaded BLAS."""
     threads = min(thread_count(), len(items)) if len(items) > 1 else 1
     # Fits that the user runs in threads of their own already fill the cores.
@@ -228,7 +225,9 @@ def in_threads(function: Callable[[Item], Output], items: Sequence[Item]) -> lis
         _pool_in_use.release()
 
 
-def _in_pool(function: Callable[[Item], Output], items: Sequence[Item], threads: int) -> list[Output]:
+def _in_pool[Item, Output](
+    function: Callable[[Item], Output], items: Sequence[Item], threads: int
+) -> list[Output]:
     stop = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "stop", stop))
 
@@ -246,7 +245,7 @@ def _in_pool(function: Callable[[Item], Output], items: Sequence[Item], threads:
             pool.shutdown(cancel_futures=True)
 
 
-def interruptible(work: Callable[[], Output]) -> Output:
+def interruptible[Output](work: Callable[[], Output]) -> Output:
     """Wait for one long library call where Ctrl-C can reach us. An abandoned call runs on to its end."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)

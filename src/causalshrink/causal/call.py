@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from causalshrink.checks import check_seed
 from causalshrink.results.estimate import Result
@@ -12,11 +12,10 @@ from causalshrink.results.replay import Replay
 from causalshrink.runtime import fitting
 from causalshrink.sample.sample import preserving_raw
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned", bound=Result)
 
-
-def estimator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def estimator[**Arguments, Returned: Result](
+    function: Callable[Arguments, Returned],
+) -> Callable[Arguments, Returned]:
     """Put the fit's warnings on its result, and swap the result's workings for a way to redo them."""
 
     @functools.wraps(function)

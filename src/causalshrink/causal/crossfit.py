@@ -1,7 +1,5 @@
 """Cross-fitting (Chernozhukov et al. 2018): residuals from fits that never saw the row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The lasso steps inside an estimator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -100,7 +98,7 @@ def post_lasso_spans(groups: Sequence[Sequence[Selection]]) -> list[Span]:
     """For each group of lassos on the same columns, the regression of their responses on their union."""
     unions = [union(group) for group in groups]
     responses = [np.array([each.regression.y for each in group]).T for group in groups]
-    factors = list(map(_factor_from_gram, groups, unions, responses))
+    factors = list(map(_factor_from_gram, groups, unions, responses, strict=True))
     used = union([each for group in groups for each in group])
     design, positions = groups[0][0].regression.columns.holding(used)
     places = [positions[np.searchsorted(used, chosen)] for chosen in unions]

@@ -1,7 +1,5 @@
 """The two lassos behind each treatment's effect, shared by double selection and partialling out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

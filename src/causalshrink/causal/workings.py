@@ -1,7 +1,5 @@
 """What a fit computed along the way, for the follow-up methods of its result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

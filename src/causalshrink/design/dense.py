@@ -1,7 +1,5 @@
 """A design held in one NumPy array."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 

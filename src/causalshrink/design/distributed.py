@@ -1,7 +1,5 @@
 """A design whose row blocks live in a Dask collection and are only ever built on the workers."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

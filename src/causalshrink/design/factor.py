@@ -1,7 +1,5 @@
 """A grouping of rows: a cluster variable, a fixed effect or a set of folds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

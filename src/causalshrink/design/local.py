@@ -1,7 +1,5 @@
 """The algebra that dense and sparse in-memory designs share."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Columns taken out of a design and kept, because one working set is followed by another much like it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalshrink.arrays import Floats, Ints

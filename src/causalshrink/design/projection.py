@@ -1,7 +1,5 @@
 """What is never penalised: weights, the intercept, absorbed effects and kept controls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

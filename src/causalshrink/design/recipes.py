@@ -1,7 +1,5 @@
 """How a worker makes one row block of a Dask design. A recipe travels in every pass, so it is kept small."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

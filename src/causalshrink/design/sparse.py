@@ -1,7 +1,5 @@
 """A design held in a SciPy sparse array, which centring and partialling out leave sparse."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

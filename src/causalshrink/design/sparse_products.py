@@ -4,8 +4,6 @@ These are bound by memory, not arithmetic. So the vectors are interleaved, which
 a stored entry touches in one cache line, and the values of a 0/1 matrix are never read.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The few calls through which work is handed to Dask's scheduler."""
 
-from __future__ import annotations
-
 import itertools
 import pickle
 import threading

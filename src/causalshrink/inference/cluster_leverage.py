@@ -1,7 +1,5 @@
 """CR2 and CR3: cluster scores corrected by (I − H_gg)^−power, with Satterthwaite degrees of freedom."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """The one covariance routine: classical, heteroskedasticity-robust and cluster-robust."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

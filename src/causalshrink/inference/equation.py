@@ -1,7 +1,5 @@
 """A final stage, in the form that every covariance is computed from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

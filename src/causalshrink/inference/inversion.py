@@ -1,7 +1,5 @@
 """Confidence sets by inverting a test of y − Db that stays valid when instruments are weak."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Statistics that are robust to weak instruments. Each imposes its hypothesis on the variance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ P is the ridge hat matrix of the instruments, M removes the controls, and A = P 
 diagonal matrix Θ makes the diagonal of A zero. No n × n matrix is formed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

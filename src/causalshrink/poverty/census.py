@@ -1,7 +1,5 @@
 """Reading the census exactly as the survey was read, and matching the places of the two."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The survey and the census, read and checked against each other."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property

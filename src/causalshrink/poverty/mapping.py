@@ -1,7 +1,5 @@
 """Poverty mapping: a lasso chooses the model, and the model is carried over to the census."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import Any
 

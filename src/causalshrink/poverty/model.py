@@ -1,7 +1,5 @@
 """The nested-error model: log welfare = x'β + area effect + cluster effect + household error."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The parametric bootstrap of the survey, and the simulation of each area of the census."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Choosing the model of log welfare: its effects, and by lasso its regressors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

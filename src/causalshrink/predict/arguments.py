@@ -1,7 +1,5 @@
 """A predictor's X and formula, in the forms that the sample reader takes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

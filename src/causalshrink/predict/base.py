@@ -1,7 +1,5 @@
 """What every predictor shares: scikit-learn's protocol round a family, a tuning rule and a sample."""
 
-from __future__ import annotations
-
 import copy
 import warnings
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Out-of-sample errors of several models on the same splits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial

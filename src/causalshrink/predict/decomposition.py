@@ -1,7 +1,5 @@
 """The bias–variance decomposition of forecast error, by simulation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The mean loss on rows that a model has not seen."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

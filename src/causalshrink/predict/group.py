@@ -1,7 +1,5 @@
 """The group lasso and the sparse group lasso."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Paths of the group and sparse group lasso."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from causalshrink.arrays import Variable

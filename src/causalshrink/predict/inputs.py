@@ -1,7 +1,5 @@
 """Reading scikit-learn's X and y as a sample, to fit on or to score."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Reading a classifier's two labels as a 0/1 outcome."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

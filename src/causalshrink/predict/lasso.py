@@ -1,7 +1,5 @@
 """The lasso and the elastic net."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """The binomial lasso, ridge and elastic net, as classifiers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

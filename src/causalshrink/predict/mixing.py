@@ -1,7 +1,5 @@
 """Predictors that mix the lasso's penalty with another, in a share that can be tuned."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Coefficients along a grid of penalties. Nothing here imports scikit-learn, so a call starts quickly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A predictor's training rows, as the centred regression that solvers and tuning rules work on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -108,7 +106,7 @@ def penalty_factors(given: Any, block: Block) -> Floats | None:
         given = _by_name(given, block)
     try:
         factors = np.array(given, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         factors = np.full(len(block), np.nan)
     if factors.shape != (len(block),):
         raise InputError(

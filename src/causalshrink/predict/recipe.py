@@ -1,7 +1,5 @@
 """Reading new rows as the training rows were read."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Ridge regression, with its sampling distribution and its posterior."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ridge's sampling distribution and its Gaussian posterior."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

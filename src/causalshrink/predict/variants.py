@@ -1,7 +1,5 @@
 """Relatives of the lasso that change its loss, its weights or its algorithm."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

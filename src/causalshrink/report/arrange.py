@@ -84,7 +84,7 @@ def in_stages(results: Any, alpha: float) -> list[Block]:
 
 def _first_stage(fit: Any) -> Any:
     if library(fit) == "pyfixest":
-        return getattr(fit, "_model_1st_stage", None)
+        return fit.first_stage.model if fit.model.is_iv else None
     stage = getattr(fit, "first_stage", None)
     if stage is None or library(fit) != "linearmodels":
         return stage

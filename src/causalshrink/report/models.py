@@ -87,7 +87,7 @@ def _printed(argument: str, figure: float | str, low: float) -> tuple[float, int
     try:
         number = Decimal(figure.replace("−", "-"))
         value = float(number)
-    except (InvalidOperation, ValueError):
+    except InvalidOperation, ValueError:
         raise InputError(f"{argument}={figure!r} is not a number; write it like '-0.157'.") from None
     value = check_number(argument, value, low)
     return value, None if "e" in figure.lower() else -int(number.as_tuple().exponent)

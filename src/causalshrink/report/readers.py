@@ -186,30 +186,39 @@ def _linearmodels_effects(fit: Any) -> tuple[str, ...]:
 
 
 def _pyfixest(fit: Any, alpha: float) -> Model:
-    # pyfixest has no public fields for the sample or covariance; its own tables read these.
-    kind = fit._vcov_type_detail
-    by = list(fit._clustervar) if fit._is_clustered else []
-    if by:
-        covariance = f"clustered by {' and '.join(by)} ({kind})"
-    elif fit._vcov_type == "hetero":
+    if not hasattr(fit, "variance_covariance"):
+        raise InputError("results holds a fit of a pyfixest before 0.70. Upgrade pyfixest and fit it again.")
+    model, spec = fit.model, fit.variance_covariance.spec
+    kind = spec.vcov_type_detail
+    if spec.clustervar:
+        covariance = f"clustered by {' and '.join(spec.clustervar)} ({kind})"
+    elif spec.vcov_type == "hetero":
         covariance = f"heteroskedasticity-robust ({'HC1' if kind == 'hetero' else kind})"
     else:
         covariance = "classical" if kind == "iid" else kind
-    figures = {FIRST_STAGE_F: "_f_stat_1st_stage"} if fit._is_iv else {R_SQUARED: "_r2"}
-    statistics = {label: float(getattr(fit, name, math.nan)) for label, name in figures.items()}
+    label, figure = (
+        (FIRST_STAGE_F, fit.first_stage.diagnostics.f_stat) if model.is_iv else (R_SQUARED, fit.fitstat.r2)
+    )
     methods = {"feols": "OLS", "fepois": "Poisson", "feglm-logit": "Logit", "feglm-probit": "Probit"}
     columns = fit.coef(), fit.se(), fit.pvalue(), fit.confint(alpha=alpha)
     return Model(
-        method="2SLS" if fit._is_iv else methods.get(fit._method, fit._method),
-        outcome=fit._depvar,
+        method="2SLS" if model.is_iv else methods.get(model.method, model.method),
+        outcome=model.depvar,
         coefficients=_coefficients(fit.coef().index, *columns),
         covariance=covariance,
-        nobs=int(fit._N),
-        clusters=_levels(getattr(fit, "_cluster_df", None))[: len(by)],
-        absorbed=tuple(name.strip() for name in fit._fixef.split("+")) if fit._has_fixef else (),
-        weights=fit._weights_name,
-        statistics={label: value for label, value in statistics.items() if math.isfinite(value)},
+        nobs=int(fit.sample_info.n_obs),
+        clusters=_pyfixest_clusters(fit, list(spec.clustervar)),
+        absorbed=model.fixed_effects,
+        weights=fit.options.weights,
+        statistics={label: float(figure)} if math.isfinite(figure) else {},
     )
+
+
+def _pyfixest_clusters(fit: Any, by: list[str]) -> tuple[int, ...]:
+    if len(by) < 2 or fit.options.ssc.G_df != "min":
+        return fit.variance_covariance.G[: len(by)]
+    # The public counts are then all the smallest one, and only the sample, if it was kept, has the others.
+    return _levels(fit._data[by] if "_data" in vars(fit) else None)
 
 
 _READERS = {"statsmodels": _statsmodels, "linearmodels": _linearmodels, "pyfixest": _pyfixest}

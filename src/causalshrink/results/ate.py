@@ -1,7 +1,5 @@
 """The results of `lasso_ate`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The result of an instrumental-variables estimator."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

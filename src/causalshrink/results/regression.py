@@ -1,7 +1,5 @@
 """The result of an estimator that ends in a linear regression, with the follow-ups that this allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

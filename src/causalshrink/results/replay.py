@@ -1,7 +1,5 @@
 """Repeating a call, so that a result can offer more without holding the user's large data."""
 
-from __future__ import annotations
-
 import copy
 import math
 import weakref

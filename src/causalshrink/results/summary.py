@@ -72,7 +72,8 @@ def layout(
     """Set out a title, a table whose first row is its header, labelled facts, notes and warnings."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]).rstrip()
+        for row in rows
     ]
     width = max([WIDTH, *map(len, table)])
     lines = [title, "=" * width, *table, "-" * width]

@@ -4,8 +4,6 @@ The controls and instruments stay where they are. Every other role is a few colu
 brought to the client and read like any in-memory data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Turning terms into columns, the same way for the first data and for any later data."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """The parts of a formula's terms, and their values on a frame. formulaic evaluates their Python."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple

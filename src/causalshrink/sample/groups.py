@@ -1,7 +1,5 @@
 """Which columns form a group, from formula terms or from the user."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

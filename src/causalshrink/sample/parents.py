@@ -3,8 +3,6 @@
 A formula's column is read as a product of powers. Its parents are the columns that divide it.
 """
 
-from __future__ import annotations
-
 import ast
 import itertools
 import math
@@ -94,7 +92,7 @@ def _column_powers(block: Block) -> Iterator[Powers]:
         for j in term.columns:
             match = pattern.fullmatch(block.names[j])
             assert match is not None
-            yield sum(map(_part_powers, term.parts, match.groups()), Counter())
+            yield sum(map(_part_powers, term.parts, match.groups(), strict=True), Counter())
 
 
 def _part_powers(part: Part, label: str | None) -> Powers:

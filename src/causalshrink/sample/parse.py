@@ -1,7 +1,5 @@
 """From a formula right-hand side to its terms, by way of formulaic's parser."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any

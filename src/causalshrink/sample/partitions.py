@@ -1,7 +1,5 @@
 """What a worker does with one partition of a Dask frame, or one row block of a Dask array."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The estimation sample: one set of rows for every role."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """One argument's data, before rows are dropped: columns of a frame, or a matrix."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The adaptive lasso."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 

@@ -1,7 +1,5 @@
 """The Dantzig selector of Candès and Tao (2007): minimise Σ wⱼ |bⱼ| subject to 2 |xⱼ'e| ≤ λ wⱼ."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

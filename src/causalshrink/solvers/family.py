@@ -1,7 +1,5 @@
 """A family of fits indexed by a penalty level, which is all that a tuning rule needs to know."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial

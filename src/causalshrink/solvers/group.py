@@ -4,8 +4,6 @@ Block coordinate descent runs on a working set of groups, with momentum. Where i
 slow all the same, Newton steps on the non-zero coefficients take over.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,7 +113,7 @@ class GroupProblem(screening.Problem):
         self.usable = (columns.sq_norms > 0) & np.isfinite(scale)
         self._free = self.usable & (scale == 0)
         sizes = np.bincount(groups)
-        self.layout = Layout(regression, max(sizes.max(initial=0), self._free.sum()))
+        self.layout = Layout(regression, int(max(sizes.max(initial=0), self._free.sum())))
         self._whole_batch = min(max(_BATCH_CELLS // max(columns.p, 1), _BATCH), GRID_SIZE)
         self.batch = self._whole_batch if self.layout.better_with_all(0) else _BATCH
         self.groups = np.where(self._free, len(sizes), groups)

@@ -1,7 +1,5 @@
 """The cheapest form in which the group kernel can sweep a working set of columns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Strong hierarchy by forced inclusion: a column is in a model only with its parents."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Ridge without a factorisation: conjugate gradients for many penalties and training sets at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

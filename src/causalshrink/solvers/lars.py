@@ -5,8 +5,6 @@ coefficient crosses zero, after which the active correlations are no longer equa
 followed here.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

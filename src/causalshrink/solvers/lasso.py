@@ -1,7 +1,5 @@
 """The lasso and elastic net: minimise RSS + λ Σ (l1ⱼ |bⱼ| + l2ⱼ bⱼ²) for a sequence of λ."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -8,8 +8,6 @@ optimality conditions hold.
 The response is a `Regression` on a 0/1 variable, which centring leaves positive where it was 1.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,13 +95,13 @@ class _Curvature:
             return out
         tasks = coefs, gradients, levels, tolerances
         try:
-            return np.array([*map(self.solver.step, *tasks)])
+            return np.array([*map(self.solver.step, *tasks, strict=True)])
         except ConvergenceError:
             # A Hessian that is singular to rounding may leave the model no minimum. Damping gives it one.
             gram = self.columns.full_gram()
             gram.flat[:: len(gram) + 1] *= 1 + 1e-9
             self.solver = lasso.SharedGram(gram, self.weights, self.mass**0.5)
-            return np.array([*map(self.solver.step, *tasks)])
+            return np.array([*map(self.solver.step, *tasks, strict=True)])
 
 
 class Logit(screening.Problem):

@@ -1,7 +1,5 @@
 """The logit lasso, elastic net and ridge as a family that tuning rules can search."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

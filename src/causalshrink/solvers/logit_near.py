@@ -1,7 +1,5 @@
 """Near solutions of the penalised logit in single precision, with no line search."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -65,7 +63,10 @@ class NearLogit(ABC):
             rows.hold(index, norms, np.float32)
             self._centres, dense = np.zeros(m), rows.values
             entries = np.zeros(m + 1), np.empty(0), np.empty(0)
-        self._storage = dense, *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32))
+        self._storage = (
+            dense,
+            *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32), strict=True),
+        )
         self._norms, self._cols = norms, np.zeros((logit_kernel.COLS_ROWS, m))
         self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
         # The padding is rows of no weight to speak of. A smaller one could round to zero, and is a divisor.

@@ -4,8 +4,6 @@ Coefficients and slopes are both smooth along a path, so a step from their extra
 over the data, and often leaves nothing to correct. One Hessian then serves many levels.
 """
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The least-squares part of a penalised problem."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Ridge regression from one factorisation, which serves every penalty."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Matrix-free ridge on several training sets in lockstep, so that they share each pass over X."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Working sets of dense columns that are too many to be worth a Gram matrix."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

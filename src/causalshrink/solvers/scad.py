@@ -1,7 +1,5 @@
 """Least squares with the smoothly clipped absolute deviation penalty."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ Levels are solved a batch at a time on the columns expected to matter. One pass 
 checks every other column at every level of the batch.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 import numpy as np

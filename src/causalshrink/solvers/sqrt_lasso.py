@@ -1,7 +1,5 @@
 """The square-root lasso of Belloni, Chernozhukov and Wang (2011): minimise √(n RSS) + λ Σ wⱼ |bⱼ|."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The lasso on sparse columns, whose Gram matrix would cost more than sweeping them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalshrink.arrays import Floats, Matrix

@@ -1,7 +1,5 @@
 """Rules that keep a test set aside, to score the chosen model once."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any

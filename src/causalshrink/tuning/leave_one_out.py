@@ -1,7 +1,5 @@
 """Leave-one-out and generalised cross-validation, which ridge gets from one factorisation."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The plug-in rule for the logit lasso."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

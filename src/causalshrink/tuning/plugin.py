@@ -1,7 +1,5 @@
 """The plug-in lasso of Belloni, Chen, Chernozhukov and Hansen (2012)."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any

@@ -78,9 +78,9 @@ def _noise(iterations: list[Iteration], context: Context) -> dict[_Point, _Noise
         models = dict(step for each in iterations for step in each.forecast(context))
         responses = [regression.y for regression, _ in models]
         loadings, rss = robust_loadings(columns, responses, np.array(list(models.values())))
-        return dict(zip(models, map(_Noise, loadings.T, rss.tolist()), strict=True))
+        return dict(zip(models, map(_Noise, loadings.T, rss.tolist(), strict=True), strict=True))
     residuals = _residuals([(each.regression, each.model) for each in iterations])
-    found = map(_Noise.of, residuals.T, rule.loadings(columns, residuals, context).T)
+    found = map(_Noise.of, residuals.T, rule.loadings(columns, residuals, context).T, strict=True)
     return dict(zip([each.point for each in iterations], found, strict=True))
 
 
@@ -109,7 +109,7 @@ def _look_ahead(
     for (regression, coefs), gradient in zip(lassos, gradients.T, strict=True):
         regression.remember_gradient(coefs, gradient)
     points = [(regression, model.tobytes()) for regression, model in models]
-    noise = map(_Noise.of, of_models.T, rule.loadings(columns, of_models, context, squares).T)
+    noise = map(_Noise.of, of_models.T, rule.loadings(columns, of_models, context, squares).T, strict=True)
     return guesses, dict(zip(points, noise, strict=True))
 
 

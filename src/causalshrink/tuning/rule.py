@@ -1,7 +1,5 @@
 """What a tuning rule is, and how `penalty=` becomes one."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -157,7 +155,7 @@ def checked_grid(argument: str, grid: Any) -> Floats:
     """The user's penalties as a decreasing vector without repeats."""
     try:
         levels = np.atleast_1d(np.asarray(grid, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         levels = np.empty(0)
     if levels.ndim != 1 or not len(levels):
         raise InputError(f"{argument}={grid!r} is not a list of penalties; give one or more numbers.")

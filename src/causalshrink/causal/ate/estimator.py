@@ -1,7 +1,5 @@
 """`lasso_ate`: doubly robust average effects (Belloni, Chernozhukov, Fernández-Val and Hansen 2017)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

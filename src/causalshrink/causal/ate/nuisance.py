@@ -1,7 +1,5 @@
 """The models behind a doubly robust score: the propensity, and each arm's mean outcome and take-up."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

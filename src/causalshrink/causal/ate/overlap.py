@@ -1,7 +1,5 @@
 """Whether the arms are alike enough to compare."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalshrink.arrays import Floats, Mask

@@ -1,7 +1,5 @@
 """Augmented inverse-propensity scores, in the form that the covariance routine takes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The treated and control rows, and how what is never penalised passes from one arm to the other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

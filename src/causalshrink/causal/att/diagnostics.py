@@ -1,7 +1,5 @@
 """Checks for the three ways in which an imputed counterfactual fails that the data can reveal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

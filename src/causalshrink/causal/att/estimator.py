@@ -1,7 +1,5 @@
 """`ridge_att`: the average effect on the treated, from counterfactuals fitted on the controls."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The three ways to impute the untreated outcome. Each is a treated mean less weighted controls."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Ridge on the controls, with its balancing correction and out-of-sample residuals."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

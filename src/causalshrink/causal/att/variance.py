@@ -1,7 +1,5 @@
 """The standard error of a difference between a treated mean and a weighted mean of the controls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,7 +67,7 @@ class Errors:
             warn(_SINGLE_ROW, InferenceWarning)
             relative_weight = arms.root[arms.treated].max(where=shares > 0, initial=0) ** 2
             relative_weight /= np.mean(arms.root[arms.controls] ** 2)
-            v1, df1, hidden = average / relative_weight, columns.room, loads
+            v1, df1, hidden = np.float64(average / relative_weight), columns.room, loads
         v0 = loads @ self.controls**2 + average * hidden[~self.seen].sum()
         df0 = min(_spread(loads), columns.room)
         share = v1 / (v1 + v0) if v1 + v0 else 1.0

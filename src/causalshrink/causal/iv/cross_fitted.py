@@ -1,7 +1,5 @@
 """Lasso IV with every prediction made out of fold."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The first stage as a result of its own, and how strong it is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Handing a final instrumental-variables stage to linearmodels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """From the lassos of lasso IV, on the whole sample or out of fold, to a result."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The lassos of lasso IV, and the final stages built on what they select."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 

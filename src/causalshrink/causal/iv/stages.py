@@ -1,7 +1,5 @@
 """The least-squares regressions behind two-stage least squares."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A sample whose controls are all included, for estimators that shrink or select the instruments."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 

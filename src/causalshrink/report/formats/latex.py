@@ -47,7 +47,7 @@ def _tabular(grid: Grid) -> list[str]:
 
     def line(row: Row) -> str:
         stub = (r"\quad " if row.indented and row.stub else "") + _code(row.stub)
-        entries = map(_entry, row.cells or [Cell()] * count, pads)
+        entries = map(_entry, row.cells or [Cell()] * count, pads, strict=True)
         return " & ".join([stub, *entries]) + r" \\"
 
     lines = [rf"\begin{{tabular}}{{l{'c' * count}}}", r"\toprule", *_header(grid)]

@@ -70,7 +70,7 @@ def to_text(grid: Grid) -> str:
     for section in grid.sections:
         lines += ["-" * total, *([plain(section.title)] if section.title else [])]
         for stub, *entries in map(texts, section.rows):
-            lines.append(GAP.join([_left(stub, widths[0]), *map(_centre, entries, widths[1:])]))
+            lines.append(GAP.join([_left(stub, widths[0]), *map(_centre, entries, widths[1:], strict=True)]))
     notes = textwrap.wrap(plain(" ".join(grid.notes)), max(total, 60), break_on_hyphens=False)
     return "\n".join(line.rstrip().replace("\xa0", " ") for line in [*lines, "=" * total, *notes])
 
@@ -95,7 +95,7 @@ def to_markdown(grid: Grid) -> str:
     widths = [max(3, *map(width, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, [":" + "-" * (widths[0] - 1), *(":" + "-" * (room - 2) + ":" for room in widths[1:])])
     lines = [
-        "| " + " | ".join([_left(row[0], widths[0]), *map(_centre, row[1:], widths[1:])]) + " |"
+        "| " + " | ".join([_left(row[0], widths[0]), *map(_centre, row[1:], widths[1:], strict=True)]) + " |"
         for row in rows
     ]
     caption = [code(grid.caption, "**"), ""] if grid.caption else []

@@ -52,7 +52,7 @@ def to_html(grid: Grid) -> str:
     def line(row: Row, gap: bool) -> str:
         opening = '<tr class="gap">' if gap else "<tr>"
         indent = ' class="indented"' if row.indented else ""
-        entries = "".join(map(_entry, row.cells or [Cell()] * count, pads))
+        entries = "".join(map(_entry, row.cells or [Cell()] * count, pads, strict=True))
         return f'{opening}<th scope="row"{indent}>{_code(row.stub)}</th>{entries}</tr>'
 
     # The last two classes keep a notebook's MathJax away from dollar signs in names.

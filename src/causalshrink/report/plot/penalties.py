@@ -156,7 +156,7 @@ def _two_regressors(X: Any, y: Any) -> tuple[list[object], Floats, Floats]:
     advice = "X must hold two numeric columns and y one value a row, with none missing."
     try:
         x, outcome = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(advice) from None
     if outcome.ndim != 1 or x.shape != (len(outcome), 2) or not np.isfinite(np.c_[x, outcome]).all():
         raise InputError(advice)
