@@ -14,8 +14,9 @@ from causalshrink.solvers.regression import Columns, Regression
 
 GRID_SIZE = 100
 MAX_GRAM_COLUMNS = 4000
-# On so few columns an exact path costs no more than an approximate one.
-_EXACT_COLUMNS = 200
+# On so few columns an exact path costs no more than an approximate one. A ridge part makes it dearer,
+# since each level then needs its own factorisation.
+_EXACT_COLUMNS, _EXACT_WITH_RIDGE = 200, 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -110,7 +111,8 @@ class ElasticNetFamily(Family):
         if len(levels) > 1 and columns.gram is None and self.wants_gram(columns):
             columns.full_gram()
         weights = self.weights(columns)
-        tolerance = 0.0 if self.post or columns.p <= _EXACT_COLUMNS else self.tolerance
+        few = _EXACT_COLUMNS if self.l1_ratio == 1 else _EXACT_WITH_RIDGE
+        tolerance = 0.0 if self.post or columns.p <= few else self.tolerance
         unfactored = columns.gram is None and columns.p >= lasso.MAX_FACTORED_SUPPORT
         if tolerance == 0 and unfactored and levels[0] > 0 and columns.design.sparse_columns():
             coefs = _exact_sparse_path(regression, weights, levels)

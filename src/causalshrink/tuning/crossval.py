@@ -1,6 +1,7 @@
 """K-fold cross-validation."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 from causalshrink.arrays import Floats, Ints
 from causalshrink.checks import check_choice
 from causalshrink.design.base import Design
-from causalshrink.runtime import check_size, in_threads, progress
+from causalshrink.runtime import check_size, in_threads, progress, serial_blas
 from causalshrink.solvers.family import Family
 from causalshrink.solvers.regression import Regression, fitted
 from causalshrink.tuning.folds import Split, make_splits
 from causalshrink.tuning.rule import Context, Curve, Fit, Rule, checked_grid
 
+_SERIAL_CELLS = 2e6
 _MAX_FOLD_GRAM_CELLS = 1e8
 
 
@@ -42,8 +44,11 @@ class CrossValidation(Rule):
         check_choice("choice", self.choice, ["min", "1se"])
 
     def fit(self, family: Family, regression: Regression, context: Context) -> Fit:
-        splits = make_splits(self.folds, regression.columns.n, context)
-        return self.choose(Validation(family, regression, splits))
+        columns = regression.columns
+        splits = make_splits(self.folds, columns.n, context)
+        # After any product that they share, BLAS's threads spin for longer than a small fit's folds take.
+        with serial_blas if columns.n * columns.p <= _SERIAL_CELLS else nullcontext():
+            return self.choose(Validation(family, regression, splits))
 
     def choose(self, validation: Validation) -> Fit:
         """The fit at the level that does best on splits which the caller has made."""
