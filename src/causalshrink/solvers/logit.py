@@ -183,9 +183,10 @@ class Logit(screening.Problem):
             return self._accept(levels[:near], intercepts[:near], starts[:near], residuals)
         some = slice(near or (1 if self._widened else _NEWTON_BATCH))
         levels, tolerances = levels[some], tolerances[some]
-        points = self._evaluate(intercepts[some], starts[some], levels)
+        hopeful = bool(near and tolerances.all())
+        points = self._evaluate(intercepts[some], starts[some], levels, scored=not hopeful)
         gradients, excess = self._check(points, levels, tolerances)
-        if near and tolerances.all() and excess.max() > 1:
+        if hopeful and not excess.max() <= 1:
             # These only just missed, so a few more sweeps spare a Hessian.
             for k in np.flatnonzero(excess > 1):
                 one = slice(k, k + 1)
@@ -252,18 +253,20 @@ class Logit(screening.Problem):
             gradients, excess = self._check(points, levels[pending], tolerances[pending])
         raise lasso.not_converged(levels[pending[0]], "logit")
 
-    def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats) -> _Points:
+    def _evaluate(self, intercepts: Floats, coefs: Floats, levels: Floats, *, scored: bool = True) -> _Points:
+        """Only a line search needs the points to be `scored` with their objective."""
         against = np.divide(self._design.matmul(coefs.T).T, self.columns.root, order="C")
         against += intercepts[:, None]
         against *= -self._signs
-        odds = np.exp(np.clip(against, -500, 500))
-        # The line search must see tiny gains. Unlike a product, a sum loses no digits on many equal rows.
-        losses = np.maximum(np.log1p(odds), against, out=against)
-        deviance = 2 * np.multiply(losses, self._mass, out=losses).sum(axis=1)
-        penalty = np.abs(coefs) @ self._weights.l1 + np.square(coefs) @ self._weights.l2
-        odds /= np.add(odds, 1, out=losses)
+        odds, objective = np.exp(np.clip(against, -500, 500)), np.full(len(levels), np.nan)
+        if scored:
+            # Tiny gains must show. Unlike a product, a sum loses no digits on many equal rows.
+            losses = np.maximum(np.log1p(odds), against, out=against)
+            penalty = np.abs(coefs) @ self._weights.l1 + np.square(coefs) @ self._weights.l2
+            objective = 2 * np.multiply(losses, self._mass, out=losses).sum(axis=1) + levels * penalty
+        odds /= np.add(odds, 1, out=against)
         odds *= self._signs * self.columns.root
-        return _Points(intercepts, coefs, odds, deviance + levels * penalty)
+        return _Points(intercepts, coefs, odds, objective)
 
     def _check(self, points: _Points, levels: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
         """The gradients, and each level's worst optimality violation as a multiple of what is allowed."""

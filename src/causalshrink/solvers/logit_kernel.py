@@ -95,11 +95,11 @@ def _measure(storage: Storage, obs: Any, cols: Floats, some: Ints, mass: float) 
 
 
 @_inner
-def _start(storage: Storage, obs: Any, order: Ints, point: Floats) -> None:
+def _start(storage: Storage, obs: Any, point: Floats) -> None:
     (dense, pointers, rows, values), odds, root = storage, obs[ODDS], obs[ROOT]
     for i in range(len(odds)):
         odds[i] = 0
-    for j in order:
+    for j in range(len(dense)):
         beta = np.float32(point[j])
         if beta:
             for i in range(dense.shape[1]):
@@ -207,7 +207,7 @@ def settle(
     storage: Storage,
     obs: Any,
     cols: Floats,
-    orders: Ints,
+    some: Ints,
     strides: Ints,
     level: float,
     tolerance: float,
@@ -218,26 +218,25 @@ def settle(
     """Sweep until no violation met exceeds `tolerance` times its penalty; returns how many sweeps it took.
 
     `point` holds the coefficients and then the constant. Unless told to `measure` the columns' curvature,
-    the first sweeps use that of the last call. A result above `patience` means failure. `orders` holds
-    an order of the columns, and room for another.
+    the first sweeps use that of the last call. A result above `patience` means failure. `some` is scratch.
 
     With no `strides`, over-relaxation replaces momentum, and columns that moved are soon visited again.
     """
     dense, pointers, rows, values = storage
     root, odds, residual, before, variance = obs[ROOT], obs[ODDS], obs[RESIDUAL], obs[BEFORE], obs[VARIANCE]
-    _start(storage, obs, orders[0], point)
+    _start(storage, obs, point)
     _set_floors(cols, level, point)
     streak, least, last = 0, 0.0, cols[LAST]
-    last_constant, idle, rounds, relaxed, some = 0.0, 0, 0, len(strides) == 0, orders[1]
+    last_constant, idle, rounds, relaxed = 0.0, 0, 0, len(strides) == 0
     for sweeps in range(1, patience + 1):
         score, mass = _linearise(obs, np.int64(0), len(root))
         constant, onward, moved, count, everything = score / mass, 0.0, 0.0, 0, sweeps == 1 or sweeps % 8 == 3
-        for j in orders[0]:
+        for j in range(len(dense)):
             some[count] = j
             count += everything | (point[j] != 0) | (cols[SPARE, j] < _FAR * level * cols[L1, j])
         # Over-relaxation leaves no margin for a curvature that has since grown.
         if (sweeps == 1 and measure) or sweeps % 12 == 0 or (relaxed and sweeps > 1):
-            _measure(storage, obs, cols, some[:count] if relaxed else orders[0], mass)
+            _measure(storage, obs, cols, some[:count], mass)
         budget, turn = 2 * count * relaxed, 0
         while True:
             stride = 1 if relaxed else strides[sweeps % len(strides)] % max(count, 1)

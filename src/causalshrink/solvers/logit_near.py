@@ -55,26 +55,26 @@ class NearLogit(ABC):
     ) -> None:
         n, m = design.shape
         dense: Any
+        order: Ints | slice = slice(None)
         if stored := thin_columns(design):
-            values, left, right = stored
-            self._centres, dense = right[0] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
-            entries = values.indptr, values.indices, values.data / np.repeat(norms, np.diff(values.indptr))
+            (values, order), left, right = by_length(stored[0]), *stored[1:]
+            centres, dense = right[0, order] * left[0, 0] / root[0], np.empty((m, 0), np.float32)
+            scaled = values.data / np.repeat(norms[order], np.diff(values.indptr))
+            entries = values.indptr, values.indices, scaled
         else:
             rows.hold(index, norms, np.float32)
-            self._centres, dense = np.zeros(m), rows.values
-            entries = np.zeros(m + 1), np.empty(0), np.empty(0)
-        self._storage = (
-            dense,
-            *map(np.ndarray.astype, entries, (np.int64, np.uint32, np.float32), strict=True),
-        )
-        self._norms, self._cols = norms, np.zeros((logit_kernel.COLS_ROWS, m))
-        self._cols[:2] = weights.l1 / (2 * norms), weights.l2 / norms**2
+            centres, dense, entries = np.zeros(m), rows.values, (np.zeros(m + 1), np.empty(0), np.empty(0))
+        types = np.int64, np.uint32, np.float32
+        self._storage = dense, *map(np.ndarray.astype, entries, types, strict=True)
+        self._order, self._centres, self._norms = order, centres, norms[order]
+        self._cols = np.zeros((logit_kernel.COLS_ROWS, m))
+        self._cols[:2] = (weights.l1 / (2 * norms))[order], (weights.l2 / norms**2)[order]
         # The padding is rows of no weight to speak of. A smaller one could round to zero, and is a divisor.
         self._obs = padded_zeros(logit_kernel.OBS_ROWS, n, np.float32)
         self._obs[:], self._obs[:2, :n] = 1e-10, (np.maximum(root, 1e-10), signs)
         self._n, self._root_norm = n, float(np.linalg.norm(root))
         self._patience = 40 + m // 4 if stored else _dense_patience(n, m)
-        self._orders = by_length(self._storage[1])
+        self._scratch = np.empty(m, np.uint64)
         self._strides = (
             STRIDES[:0] if stored and np.bincount(values.indices).max() <= _FEW_FACTORS else STRIDES
         )
@@ -91,7 +91,9 @@ class NearLogit(ABC):
 
     def improve(self, intercepts: Floats, starts: Floats, levels: Floats, tolerances: Floats) -> int:
         """Overwrite each level's start with a near solution until one is slow to settle; returns how many."""
-        guesses = np.column_stack([starts * self._norms, intercepts - starts @ self._centres])
+        ordered = starts[:, self._order]
+        guesses = np.column_stack([ordered * self._norms, intercepts - ordered @ self._centres])
+        guesses = np.ascontiguousarray(guesses)
         points, done, self.residuals = np.empty_like(guesses), 0, []
         self._credit, self._measured = 3 * self._patience, np.inf
         for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
@@ -99,8 +101,8 @@ class NearLogit(ABC):
             if not self._settle(level, tolerance, carried(guesses, points, done, 1)):
                 break
             done += 1
-        starts[:done] = points[:done, :-1] / self._norms
-        intercepts[:done] = points[:done, -1] + starts[:done] @ self._centres
+        starts[:done, self._order] = ordered = points[:done, :-1] / self._norms
+        intercepts[:done] = points[:done, -1] + ordered @ self._centres
         return done
 
 
@@ -118,7 +120,7 @@ class LogitSweeps(NearLogit):
         self._measured = level if level < 0.8 * self._measured else self._measured
         task = level, tolerance, self._credit, level == self._measured, point
         left = self._credit - logit_kernel.settle(
-            self._storage, self._obs, self._cols, self._orders, self._strides, *task
+            self._storage, self._obs, self._cols, self._scratch, self._strides, *task
         )
         self._credit = min(left, 2 * self._patience) + self._patience
         return left >= 0

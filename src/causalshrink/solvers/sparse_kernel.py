@@ -105,20 +105,20 @@ def _sweep(
 
 
 @_inner
-def _likely(cols: Floats, beta: Floats, level: float, orders: Ints) -> int:
-    """Select the columns that are in, or whose last gradient would let them in at this level."""
-    count, order = 0, orders[1]
-    for j in orders[0]:
+def _likely(cols: Floats, beta: Floats, level: float, order: Ints) -> int:
+    """List in `order` the columns that are in, or whose last gradient would let them in at this level."""
+    count = 0
+    for j in range(cols.shape[1]):
         order[count] = j
         count += (beta[j] != 0) | (abs(cols[SLOPE, j]) >= level * cols[L1, j])
     return count
 
 
 @_inner
-def _due(cols: Floats, beta: Floats, level: float, travelled: float, orders: Ints) -> int:
-    """Select the columns that are in, or whose gradient could have reached its bound."""
-    count, order = 0, orders[1]
-    for j in orders[0]:
+def _due(cols: Floats, beta: Floats, level: float, travelled: float, order: Ints) -> int:
+    """List in `order` the columns that are in, or whose gradient could have reached its bound."""
+    count = 0
+    for j in range(cols.shape[1]):
         order[count] = j
         count += (beta[j] != 0) | (cols[CEILING, j] + travelled * cols[NORM, j] > level * cols[L1, j])
     return count
@@ -158,7 +158,7 @@ def settle(
     left_gram: Floats,
     anchor: Floats,
     last: Floats,
-    orders: Ints,
+    order: Ints,
     strides: Ints,
     travelled: float,
     point: Floats,
@@ -169,32 +169,32 @@ def settle(
 ) -> tuple[bool, float]:
     """Sweep until no column has to move, or `sweeps` times. Returns which, and the distance travelled.
 
-    The first sweeps take the columns that matter at the level `near`. `last` is scratch, as long as a
-    point, and `orders` comes from `by_length`.
+    The first sweeps take the columns that matter at the level `near`. `last` and `order` are scratch, as
+    long as a point and as b.
     """
     p, worst, streak, checking = cols.shape[1], np.inf, 0, False
-    count, least, idle = _likely(cols, point, near, orders), np.inf, 0
+    count, least, idle = _likely(cols, point, near, order), np.inf, 0
     for done in range(sweeps):
         if checking:
             travelled += _move_anchor(anchor, point, p, left_gram)
-            count = _due(cols, point, level, travelled, orders)
+            count = _due(cols, point, level, travelled, order)
         stride = strides[0 if checking else done % len(strides)]
         task = point, last, level, tolerance, travelled if checking else -np.inf
-        earlier, (worst, onward, distance) = worst, _sweep(storage, cols, orders[1][:count], stride, *task)
+        earlier, (worst, onward, distance) = worst, _sweep(storage, cols, order[:count], stride, *task)
         if checking and worst <= 1:
             return True, travelled
         if checking:
             travelled = distance
             _move_anchor(anchor, point, p, left_gram)
         if checking or done == _PLAIN_SWEEPS:
-            count, streak = _likely(cols, point, _NEAR * level, orders), 0
+            count, streak = _likely(cols, point, _NEAR * level, order), 0
         # At the present rate, would another sweep of the likely columns find anything?
         checking = worst * worst <= max(earlier if done else 0.0, 1.0)
         if done >= _PLAIN_SWEEPS and not checking and done + 1 < sweeps:
             # Nesterov's momentum lasts while the sweeps agree with it, and violations keep shrinking.
             least, idle = (worst, 0) if worst < 0.95 * least or streak == 0 else (least, idle + 1)
             streak = streak if onward > 0 and idle < _IDLE else 0
-            _push(point, last, orders[1][:count], p, streak / (streak + 1))
+            _push(point, last, order[:count], p, streak / (streak + 1))
             streak += 1
     return False, travelled
 

@@ -31,7 +31,9 @@ class Sweeps:
         tolerance: float,
         stored: tuple[Matrix, Floats, Floats],
     ) -> None:
-        self._values, self._left, self._right = values, left, right = stored
+        (values, order), left = by_length(stored[0]), stored[1]
+        self._values, self._order, self._left = values, order, left
+        self._right = right = stored[2][:, order]
         self._regression, self._tolerance, self._left_gram = regression, float(tolerance), left.T @ left
         columns, inner = regression.columns, right.T @ self._left_gram
         # Centred columns are orthogonal to the intercept, which is most often all that `left` holds.
@@ -43,9 +45,10 @@ class Sweeps:
         self._storage = tuple(np.require(array, requirements=["C", "W"]) for array in arrays)
         norms, xty = np.sqrt(columns.sq_norms), regression.xty
         noise = 50 * ROUNDING * regression.yty**0.5 * norms
-        self._cols = np.array([l1 / 2, l2, noise, norms, xty, np.abs(xty)])
+        # One column's figures lie together, since a sweep takes few of the columns.
+        self._cols = np.asfortranarray(np.array([l1 / 2, l2, noise, norms, xty, np.abs(xty)])[:, order])
         self._anchor, self._travelled = self._point(np.zeros(columns.p)), 0.0
-        self._scratch = np.zeros(len(self._anchor)), by_length(values.indptr)
+        self._scratch = np.zeros(len(self._anchor)), np.empty(columns.p, np.uint64)
         self._column_cost = values.nnz / columns.p + COLUMN_COST
 
     def _point(self, beta: Floats) -> Floats:
@@ -54,14 +57,14 @@ class Sweeps:
 
     def path(self, levels: Floats, start: Floats, out: Floats) -> int:
         """Write each level's solution to `out`. Returns how many were solved before sweeping got too slow."""
-        point = self._point(start)
+        point = self._point(start[self._order])
         before, steps = point.copy(), [0.0, *(-np.diff(levels)).tolist()]
         for k, (level, step, last) in enumerate(zip(levels.tolist(), steps, [0.0, *steps], strict=False)):
             # The path is piecewise linear, so start from the extension of its last piece.
             extend(before, point, step / last if 0 < step < 2 * last else 0.0)
             if not self._descend(point, level, max(level - 1.5 * step if k else 0.0, 0.7 * level)):
                 return k
-            out[k] = point[: len(start)]
+            out[k, self._order] = point[: len(start)]
         return len(levels)
 
     def _descend(self, point: Floats, level: float, near: float) -> bool:
