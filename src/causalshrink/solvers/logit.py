@@ -18,7 +18,7 @@ from causalshrink.design.base import Design
 from causalshrink.errors import ConvergenceError
 from causalshrink.runtime import checkpoint, within_limit
 from causalshrink.solvers import lasso, screening
-from causalshrink.solvers.logit_near import LogitSweeps, NearLogit, prefers_steps
+from causalshrink.solvers.logit_near import LogitSweeps, NearLogit, prefers_steps, thin_columns
 from causalshrink.solvers.logit_steps import LogitSteps
 from causalshrink.solvers.regression import Columns, Regression
 from causalshrink.solvers.rows import Rows
@@ -154,7 +154,7 @@ class Logit(screening.Problem):
         chosen = super().working_set(expected, levels, required)
         n, p = self.columns.n, int(np.count_nonzero(self.usable))
         stepping &= LogitSweeps not in self._methods or prefers_steps(n, int(np.count_nonzero(chosen)))
-        if not (stepping and self._rough) or self.columns.design.sparse_columns() or not within_limit(n * p):
+        if not (stepping and self._rough) or thin_columns(self.columns.design) or not within_limit(n * p):
             return chosen
         self._widened = True
         # Steps start afresh on each new set, which costs a rough path more than spare columns do.

@@ -13,7 +13,7 @@ from causalshrink.runtime import in_threads
 from causalshrink.solvers import lasso, screening
 from causalshrink.solvers.family import GRID_SIZE, ElasticNetFamily, Family, independent
 from causalshrink.solvers.logit import TINY_CELLS, Logit
-from causalshrink.solvers.logit_near import prefers_steps
+from causalshrink.solvers.logit_near import prefers_steps, thin_columns
 from causalshrink.solvers.regression import Columns, Regression, fitted
 from causalshrink.solvers.sweeps import COLUMN_COST
 
@@ -167,9 +167,8 @@ def _worth_rotating(columns: Columns, l2: Floats) -> bool:
     """Whether sweeps can afford a dense copy, which would not lose short columns in long ones' rounding."""
     squares = (columns.sq_norms / l2)[columns.sq_norms > 0]
     small = columns.p <= _MAX_ROTATED_COLUMNS and columns.n * columns.p <= _MAX_ROTATED_CELLS
-    if not (small and len(squares) > 1) or prefers_steps(columns.n, columns.p):
-        return False
-    return bool(squares.max() < 1e6 * squares.min())
+    stepped = prefers_steps(columns.n, columns.p) and not thin_columns(columns.design)
+    return small and not stepped and len(squares) > 1 and bool(squares.max() < 1e6 * squares.min())
 
 
 def _tall_ridge(regression: Regression, l2: Floats, levels: Floats, tolerance: float) -> Fits:

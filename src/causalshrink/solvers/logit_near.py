@@ -7,7 +7,7 @@ import numpy as np
 
 from causalshrink.arrays import Floats, Ints, Matrix, padded_zeros
 from causalshrink.design.base import Design
-from causalshrink.runtime import checkpoint
+from causalshrink.runtime import checkpoint, within_limit
 from causalshrink.solvers import logit_kernel
 from causalshrink.solvers.lasso import Weights
 from causalshrink.solvers.orders import STRIDES, by_length
@@ -20,9 +20,10 @@ _FEW_FACTORS = 4
 
 
 def thin_columns(design: Design) -> tuple[Matrix, Floats, Floats] | None:
-    """The design's sparse columns, unless they are so full that a dense copy is quicker to sweep."""
-    stored = design.sparse_columns()
-    return stored if stored and stored[0].nnz < 0.25 * design.shape[0] * design.shape[1] else None
+    """The design's sparse columns, unless they are so full that a dense copy is quicker to solve on."""
+    (n, m), stored = design.shape, design.sparse_columns()
+    fullest = 0.12 if stored and prefers_steps(n, m) and within_limit(2 * n * m) else 0.25
+    return stored if stored and stored[0].nnz < fullest * n * m else None
 
 
 def _dense_patience(n: int, m: int) -> int:
