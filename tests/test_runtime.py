@@ -129,6 +129,21 @@ def test_each_threads_fit_records_its_own_warnings():
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="BLAS needs two cores to start with two threads")
+@pytest.mark.parametrize(("n", "most"), [(200, 1), (300_000, 2)])
+def test_only_a_small_cross_validation_leaves_the_threads_of_blas_asleep(n, most):
+    rng, seen = np.random.default_rng(0), []
+
+    class Watching(cs.CrossValidation):
+        def choose(self, validation):
+            seen.append((max(each["num_threads"] for each in threadpool_info()), runtime.thread_count()))
+            return super().choose(validation)
+
+    with threadpool_limits({"blas": 2, "openmp": 1}):
+        cs.Lasso(Watching(3)).fit(rng.normal(size=(n, 10)), rng.normal(size=n))
+    assert seen == [(most, 2)]
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="BLAS needs two cores to start with two threads")
 def test_overlapping_fits_give_back_the_thread_limits():
     code = """
 from concurrent.futures import ThreadPoolExecutor

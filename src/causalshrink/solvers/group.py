@@ -268,7 +268,7 @@ class _WorkingSet:
 
 def _newton_cost(active: int) -> float:
     """In entries swept."""
-    return active**3 / 20 + 60 * active**2 + 3e5
+    return active**3 / 20 + 150 * active**2 + 2e6
 
 
 def _bent(gram: Floats, unit: Floats, group: Ints, ridge: Floats) -> Floats:

@@ -96,7 +96,7 @@ class NearLogit(ABC):
         guesses = np.column_stack([ordered * self._norms, intercepts - ordered @ self._centres])
         guesses = np.ascontiguousarray(guesses)
         points, done, self.residuals = np.empty_like(guesses), 0, []
-        self._credit, self._measured = 3 * self._patience, np.inf
+        self._credit, self._measured = 6 * self._patience, np.inf
         for level, tolerance in zip(levels.tolist(), tolerances.tolist(), strict=True):
             checkpoint()
             if not self._settle(level, tolerance, carried(guesses, points, done, 1)):
@@ -123,5 +123,5 @@ class LogitSweeps(NearLogit):
         left = self._credit - logit_kernel.settle(
             self._storage, self._obs, self._cols, self._scratch, self._strides, *task
         )
-        self._credit = min(left, 2 * self._patience) + self._patience
+        self._credit = min(left, 5 * self._patience) + self._patience
         return left >= 0
